@@ -1,0 +1,31 @@
+"""nodewarden as an entrant: what `nodewarden pipe --event-time` does, without the process."""
+
+import msgspec
+
+from benchmarks.arena.cluster import Json
+from nodewarden.core.decisions import Decision
+from nodewarden.engine import keys
+from nodewarden.engine.clocks import handle_in_event_time
+from nodewarden.engine.engine import Engine
+from nodewarden.engine.ledger import Ledger
+from nodewarden.platforms.collector import Collector
+from nodewarden.settings import Settings
+from nodewarden.sources.events import read_event
+from nodewarden.stores.memory import MemoryStore
+
+
+def _refuse(complaint: str) -> None:
+    raise ValueError(complaint)
+
+
+class Warden:
+    def __init__(self, settings: Json | None = None) -> None:
+        self.collector = Collector()
+        self.engine = Engine(MemoryStore(), Settings(settings, default_mode="repair"), self.collector)
+
+    def decide(self, events: list[Json]) -> list[Json]:
+        handle_in_event_time(self.engine, [event for raw in events if (event := read_event(raw))], _refuse)
+        return msgspec.to_builtins(self.collector.take())
+
+    def decisions(self, pool: str) -> list[Decision]:
+        return Ledger(self.engine.store).all(keys.decisions(pool), Decision)

@@ -1,0 +1,1 @@
+"""nodewarden. Its public surface is the command line; every module here is private."""

@@ -1,0 +1,1 @@
+"""The rules. Records and a time go in; records and intended actions come out."""

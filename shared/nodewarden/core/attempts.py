@@ -1,0 +1,94 @@
+"""One run of a task, and how reports of it merge."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+# "failed" is a strike. "excused" is an ending that no node is blamed for, such as a time limit.
+Outcome = Literal["running", "failed", "excused", "succeeded"]
+
+# When two reports of one attempt disagree, the one kinder to the node wins.
+_PRECEDENCE = {"running": 0, "failed": 1, "excused": 2, "succeeded": 3}
+
+KEPT_ATTEMPTS = 32
+
+
+class Attempt(Struct, frozen=True, array_like=True, gc=False):
+    task: str
+    number: int
+    outcome: Outcome
+    started: float | None
+    ended: float | None = None
+    workload: str = ""
+    owner: str = ""
+    instance: str = ""
+    width: int = 1
+    resources: str = ""
+    exit_code: int | None = None
+    message: str = ""
+    points_at_node: bool = False
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.task, self.number
+
+    @property
+    def at(self) -> float:
+        """Its start, or its end where no start was reported."""
+        return self.started if self.started is not None else self.ended or 0.0
+
+    @property
+    def seconds(self) -> float | None:
+        if self.started is None or self.ended is None:
+            return None
+        return max(0.0, self.ended - self.started)
+
+    @property
+    def group(self) -> str:
+        """Its workload. An owner's tasks that name none are taken for one workload."""
+        return self.workload or f"?{self.owner}"
+
+
+def merge(one: Attempt, other: Attempt) -> Attempt:
+    """Two reports of one attempt as one. Their order makes no difference."""
+    if one == other:
+        return one
+    if one.outcome == other.outcome:
+        lesser, greater = sorted((one, other), key=lambda attempt: repr(astuple(attempt)))
+    elif _PRECEDENCE[one.outcome] < _PRECEDENCE[other.outcome]:
+        lesser, greater = one, other
+    else:
+        lesser, greater = other, one
+    starts = [attempt.started for attempt in (one, other) if attempt.started is not None]
+    return replace(
+        greater,
+        started=min(starts, default=None),
+        workload=max(greater.workload, lesser.workload),
+        owner=max(greater.owner, lesser.owner),
+        instance=max(greater.instance, lesser.instance),
+        resources=max(greater.resources, lesser.resources),
+    )
+
+
+def merged(known: Iterable[Attempt], reports: Iterable[Attempt]) -> dict[tuple[str, int], Attempt]:
+    by_key = {(attempt.task, attempt.number): attempt for attempt in known}
+    for report in reports:
+        earlier = by_key.get(report.key)
+        by_key[report.key] = merge(earlier, report) if earlier else report
+    return by_key
+
+
+def most_recent(attempts: Iterable[Attempt]) -> tuple[Attempt, ...]:
+    """The latest to start and the latest to end, in order of start.
+
+    Keeping both lets a busy node's record show a long task's failure as well as a burst of short ones.
+    """
+    by_start = sorted(attempts, key=lambda attempt: (attempt.at, attempt.task, attempt.number))
+    if len(by_start) <= KEPT_ATTEMPTS:
+        return tuple(by_start)
+    endings = sorted((a.ended, index) for index, a in enumerate(by_start) if a.ended is not None)
+    first_kept = len(by_start) - KEPT_ATTEMPTS
+    ended_late = sorted(index for _, index in endings[-KEPT_ATTEMPTS:] if index < first_kept)
+    return (*(by_start[index] for index in ended_late), *by_start[first_kept:])

@@ -1,0 +1,47 @@
+"""What was decided about a node, and on what evidence."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+DecisionKind = Literal["hold", "quarantine", "release", "probation", "refused"]
+
+
+class Exhibit(Struct, frozen=True):
+    """One failure, and what became of its like elsewhere."""
+
+    task: str
+    attempt: int
+    workload: str
+    owner: str
+    started: float
+    seconds: float | None
+    exit_code: int | None
+    message: str
+    siblings_lived: int
+    siblings_died: int
+    rerun: Literal["none", "lived", "died"]
+    chance: float  # that a healthy node would have failed it too
+    explained: bool
+
+
+class Evidence(Struct, frozen=True):
+    odds: float = 0.0  # that the node is faulty
+    failures: tuple[Exhibit, ...] = ()
+    survivors: int = 0  # tasks that the node has run well since the first of those failures
+    witnesses: int = 0  # siblings that lived on other nodes
+    witness_nodes: int = 0
+    witness_seconds: float = 0.0  # the shortest of their lives; 0 if all of them succeeded
+
+
+class Decision(Struct, frozen=True, tag="decision"):
+    pool: str
+    node: str
+    instance: str
+    number: int
+    at: float
+    kind: DecisionKind
+    why: str
+    evidence: Evidence
+    enforced: bool
+    was_out: bool

@@ -1,0 +1,166 @@
+"""Many failures with one cause are one incident.
+
+A broken workload, or one owner's storm of broken jobs, is a quiet incident: it blocks nothing.
+An outage of the whole pool, or several nodes quarantined with something in common, is a fleet incident:
+replacing nodes would not help.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from math import inf
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.attempts import Attempt
+from nodewarden.core.durations import HOUR, MINUTE
+from nodewarden.core.node import Node
+from nodewarden.core.samples import Control
+from nodewarden.core.text import counted
+
+Kind = Literal["workload", "owner", "outage", "nodes"]
+
+QUIET_SECONDS = 30 * MINUTE  # a workload's incident closes after this long without a failure
+
+_KEPT_NODES = 64
+_WORKING_SECONDS = 5.0
+_INCIDENT_NODES = 3
+_SAME_TIME_SECONDS = 5 * MINUTE
+_SUSPECT_SECONDS = 6 * HOUR
+
+
+class Incident(Struct, frozen=True, tag="incident"):
+    family: str
+    pool: str
+    kind: Kind
+    subject: str  # the workload or owner; for nodes, what they share
+    opened_at: float
+    last_at: float
+    nodes: tuple[str, ...]  # some of those involved
+    owner: str = ""
+    exit_code: int | None = None
+    message: str = ""
+    shared: tuple[tuple[str, str], ...] = ()
+    closed_at: float | None = None
+    closed_because: str = ""
+
+    @property
+    def is_fleet(self) -> bool:
+        return self.kind in ("outage", "nodes")
+
+    @property
+    def summary(self) -> str:
+        nodes = counted(len(self.nodes), "node")
+        if self.kind == "nodes":
+            return f"{nodes} were quarantined, and they share {self.subject}."
+        if self.kind == "outage":
+            return f"Several owners' tasks fail on every node that starts them (at least {nodes}). Look at what all nodes share."
+        if self.kind == "owner" or self.subject.startswith("?"):
+            whose = f"The tasks of {self.owner or 'an unknown owner'} fail"
+        else:
+            whose = f"Workload {self.subject}{f' of {self.owner}' if self.owner else ''} fails"
+        return f"{whose} on every node tried (at least {nodes}). No node is blamed."
+
+
+class Suspect(Struct, frozen=True, array_like=True):
+    node: str
+    at: float
+    traits: tuple[tuple[str, str], ...]
+
+
+class Suspects(Struct, frozen=True, tag="suspects"):
+    """A family's latest quarantines."""
+
+    recent: tuple[Suspect, ...] = ()
+
+
+def of_failures(
+    family: str, pool: str, kind: Kind, subject: str, failure: Attempt, nodes: Iterable[str]
+) -> Incident:
+    at = failure.ended or failure.at
+    owner = "" if kind == "outage" else failure.owner
+    return Incident(
+        family, pool, kind, subject, at, at, _some(nodes), owner, failure.exit_code, failure.message
+    )
+
+
+def blank(sighting: Incident) -> Incident:
+    """The incident as it stood before its first sighting."""
+    return replace(sighting, nodes=())
+
+
+def continued(known: Incident, sighting: Incident) -> Incident:
+    """An incident with one more sighting in it. Most change nothing, which spares the write."""
+    nodes = _some([*known.nodes, *sighting.nodes])
+    if len(nodes) == len(known.nodes) and sighting.last_at < known.last_at + MINUTE:
+        return known
+    return replace(known, nodes=nodes, last_at=max(known.last_at, sighting.last_at))
+
+
+def closed(incident: Incident, now: float, because: str) -> Incident:
+    return replace(incident, closed_at=now, closed_because=because)
+
+
+def _some(nodes: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(nodes))[:_KEPT_NODES])
+
+
+def with_suspect(suspects: Suspects, node: Node) -> Suspects:
+    assert node.decision
+    errors = Counter(failure.message for failure in node.decision.evidence.failures if failure.message)
+    traits = (*node.labels, *(("error", message) for message, _ in errors.most_common(1)))
+    suspect = Suspect(node.name, node.standing.since, traits)
+    if any((known.node, known.at) == (suspect.node, suspect.at) for known in suspects.recent):
+        return suspects
+    others = [s for s in suspects.recent if s.node != node.name and s.at > suspect.at - _SUSPECT_SECONDS]
+    return Suspects((*others[-11:], suspect))
+
+
+def of_suspects(family: str, pool: str, suspects: Suspects, healthy: Sequence[Node]) -> Incident | None:
+    """The incident that the latest quarantine is part of, if enough others have something in common with it.
+
+    A label that working nodes have too explains nothing: in most pools every node has the same image.
+    """
+    latest = suspects.recent[-1]
+    ordinary = {label for node in healthy for label in node.labels}
+    groups = [
+        [suspect for suspect in suspects.recent if trait in suspect.traits]
+        for trait in latest.traits
+        if trait not in ordinary
+    ]
+    group = max(groups, key=len, default=[])
+    shared = tuple(t for t in latest.traits if t not in ordinary and all(t in s.traits for s in group))
+    subject = ", ".join(f"{name} {value}" for name, value in shared)
+    if len(group) < _INCIDENT_NODES:
+        group = [suspect for suspect in suspects.recent if latest.at - suspect.at <= _SAME_TIME_SECONDS]
+        shared, subject = (), "the time at which they broke"
+    if len(group) < _INCIDENT_NODES:
+        return None
+    return Incident(
+        family, pool, "nodes", subject, latest.at, latest.at, _some(s.node for s in group), shared=shared
+    )
+
+
+def has_worked(node: Node, now: float) -> bool:
+    running = (attempt for attempt in node.own_attempts() if attempt.outcome == "running")
+    return node.worked_at > -inf or any(now - attempt.at > _WORKING_SECONDS for attempt in running)
+
+
+def has_recovered(outage: Incident, latest: Sequence[Control], now: float) -> bool:
+    """Whether tasks that started after the outage's last failure have lived, on more than one node."""
+    after = [control for control in latest if control.attempt.at > outage.last_at]
+    lived = {
+        c.node
+        for c in after
+        if c.attempt.outcome == "succeeded"
+        or (c.attempt.outcome == "running" and now - c.attempt.at > MINUTE)
+    }
+    return len(lived) > 1
+
+
+def is_disproved_by(incident: Incident, node: Node) -> bool:
+    """Whether a new machine, with the labels that the bad ones shared, has run a task well."""
+    labels = [trait for trait in incident.shared if trait[0] != "error"]
+    is_new = max(node.labelled_at, node.machine.named_since) > incident.last_at
+    return is_new and node.worked_at > incident.last_at and all(label in node.labels for label in labels)

@@ -1,0 +1,163 @@
+"""Whose fault was it? The odds that a node is faulty, from the tasks that it ran.
+
+These must be caught, within a few tasks:
+- a node that has failed everything since it booted, in a pool where nothing has succeeded yet;
+- a node with a spotless record that turns bad;
+- a node that fails only some owners' tasks, or only half of all tasks;
+- the one member that failed wide jobs share;
+- several bad nodes at once.
+
+These look the same to a counter, and must leave every node alone:
+- a broken array, or one owner's broken jobs under many names, pouring through the one free slot;
+- a range of bad inputs in a good array;
+- one broken task retried on one node;
+- a flaky workload, whose reruns succeed by luck;
+- an outage of something that all nodes share.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import exp, inf, log
+
+from msgspec import Struct
+
+from nodewarden.core.attempts import KEPT_ATTEMPTS, Attempt
+from nodewarden.core.controls import horizon, outlived
+from nodewarden.core.durations import MINUTE
+from nodewarden.core.strikes import Case, Strike, evidence, failures_of, weigh
+from nodewarden.core.tasks import fingerprint
+
+# The odds of a fault before any evidence.
+TURNS_BAD = 1e-4  # at any one task
+BORN_BAD = 0.01
+STILL_BAD = 1.0  # on probation
+
+# The shapes of a fault: the share of tasks that it kills, and how common that shape is.
+KILL_RATES = ((0.97, 0.75), (0.5, 0.25))
+SOME_OWNERS = 0.25  # the share of faults that hit only some owners, each with an even chance
+TELLING_ERROR = 3.0  # what an error text that points at the node multiplies the odds by, once
+
+# A node that fails this many tasks in a row, each this quickly, and takes more, is eating the queue.
+BURN_STREAK = 4
+BURN_SECONDS = MINUTE
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    odds: float = 0.0
+    strikes: tuple[Strike, ...] = ()  # those since the fault most likely began
+    survivors: int = 0
+    victims_after: float = inf  # the start of the last task that the node ran well before them
+    from_birth: bool = False
+    burning: bool = False
+    undecided_tasks: bool = False  # some still run on it that may yet die the same way
+    suspects: int = 1  # the nodes that were in every one of those failures
+    waits_its_turn: bool = False  # one of those nodes is being tested
+
+    @property
+    def unexplained(self) -> list[Strike]:
+        return [strike for strike in self.strikes if not strike.explained]
+
+
+class _Step(Struct, frozen=True):
+    """One attempt as evidence: its log-likelihood ratio under each kill rate."""
+
+    attempt: Attempt
+    strike: Strike | None
+    ratios: tuple[float, ...]
+
+
+def judge(case: Case) -> Verdict:
+    attempts = evidence(case.node, case.now)
+    strikes = weigh(case, failures_of(attempts), attempts)
+    if not strikes:
+        return Verdict()
+    typical = sorted((strike.attempt for strike in strikes), key=horizon)[len(strikes) // 2]
+    steps = _steps(case, attempts, strikes, typical)
+    odds_by_onset = _odds_by_onset(steps, _odds_from_the_start(case))
+    # The earliest onset that is nearly the likeliest, so that the first victims are not left out.
+    onset = min(index for index, odds in odds_by_onset.items() if odds >= max(odds_by_onset.values()) / 10)
+    blamed = tuple(step.strike for step in steps[onset:] if step.strike)
+    unexplained = [strike for strike in blamed if not strike.explained]
+    telling = any(strike.attempt.points_at_node for strike in unexplained)
+    held = {fingerprint(name) for name in case.out}
+    shared = frozenset.intersection(*(strike.members for strike in unexplained or blamed))
+    return Verdict(
+        odds=sum(odds_by_onset.values()) * (TELLING_ERROR if telling else 1.0),
+        strikes=blamed,
+        survivors=sum(not step.strike for step in steps[onset:]),
+        victims_after=max((step.attempt.at for step in steps[:onset] if not step.strike), default=-inf),
+        from_birth=onset == 0 and _whole_life_is_known(case),
+        burning=_is_burning(steps, attempts),
+        undecided_tasks=any(
+            attempt.outcome == "running" and outlived(attempt, typical, case.heard_until) < 1
+            for attempt in attempts
+        ),
+        suspects=max(1, len(shared)),
+        waits_its_turn=bool(unexplained) and all(strike.members & held for strike in unexplained),
+    )
+
+
+def _steps(
+    case: Case, attempts: Sequence[Attempt], strikes: Sequence[Strike], typical: Attempt
+) -> list[_Step]:
+    by_key = {strike.attempt.key: strike for strike in strikes}
+    steps = []
+    for attempt in attempts:
+        if strike := by_key.get(attempt.key):
+            # A faulty node fails the task by its fault, or else as a healthy one would have.
+            ratios = tuple(
+                log((kills + (1 - kills) * strike.chance) / strike.chance) for kills, _ in KILL_RATES
+            )
+            steps.append(_Step(attempt, strike, ratios))
+        elif weight := outlived(attempt, typical, case.heard_until):
+            steps.append(_Step(attempt, None, tuple(weight * log(1 - kills) for kills, _ in KILL_RATES)))
+    return steps
+
+
+def _odds_from_the_start(case: Case) -> float:
+    if case.node.standing.on_probation:
+        return STILL_BAD
+    return BORN_BAD if _whole_life_is_known(case) else 0.0
+
+
+def _whole_life_is_known(case: Case) -> bool:
+    node = case.node
+    never_reset = node.evidence_from == -inf
+    return never_reset and (len(node.attempts) < KEPT_ATTEMPTS or node.worked_at == -inf)
+
+
+def _odds_by_onset(steps: Sequence[_Step], from_the_start: float) -> dict[int, float]:
+    """For each step at which a fault may have begun, the odds that it began there."""
+    odds: dict[int, float] = {}
+    by_owner: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(KILL_RATES))
+    for index in reversed(range(len(steps))):
+        sums = by_owner[steps[index].attempt.owner]
+        sums[:] = [total + ratio for total, ratio in zip(sums, steps[index].ratios, strict=True)]
+        prior = (TURNS_BAD if steps[index].strike else 0.0) + (from_the_start if index == 0 else 0.0)
+        if prior:
+            odds[index] = prior * _likelihood_ratio(list(by_owner.values()))
+    return odds
+
+
+def _likelihood_ratio(by_owner: Sequence[Sequence[float]]) -> float:
+    ratio = 0.0
+    for shape, (_, share) in enumerate(KILL_RATES):
+        everyone = sum(sums[shape] for sums in by_owner)
+        some = sum(log(0.5 + 0.5 * exp(sums[shape])) for sums in by_owner)
+        # Of the ways to hit some owners, one hits none that ran here. That is no fault at all.
+        none = 0.5 ** len(by_owner)
+        ratio += share * ((1 - SOME_OWNERS) * exp(everyone) + SOME_OWNERS * max(0.0, exp(some) - none))
+    return ratio
+
+
+def _is_burning(steps: Sequence[_Step], attempts: Sequence[Attempt]) -> bool:
+    """Whether it is eating tasks that nothing elsewhere explains, though nothing vouches for them either."""
+    streak = []
+    for step in reversed(steps):
+        if not step.strike or step.strike.explained or (step.attempt.seconds or 0.0) > BURN_SECONDS:
+            break
+        streak.append(step.attempt)
+    if len(streak) < BURN_STREAK:
+        return False
+    # Tasks that were packed onto one node and died together are not yet a queue being eaten.
+    return attempts[-1].at >= min(attempt.ended or 0.0 for attempt in streak)

@@ -1,0 +1,87 @@
+"""Which machine answers to a node's name. Names are reused, and history belongs to the machine.
+
+Everything here is a minimum or a maximum of event times, so the order of arrival makes no difference.
+"""
+
+from math import inf
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.text import shortened
+
+_KEPT_INSTANCES = 8
+
+
+def short_id(instance: str) -> str:
+    """The form in which an attempt names its instance. An Azure resource id can take 300 bytes."""
+    return shortened(instance, 40)
+
+
+class Instance(Struct, frozen=True, array_like=True):
+    """What has been heard of one instance. Events that name none are filed under the empty id."""
+
+    id: str
+    first_task: float = inf
+    last_task: float = -inf
+    first_ready: float = inf
+    last_ready: float = -inf
+    gone: float = -inf
+
+    @property
+    def appeared(self) -> float:
+        return min(self.first_task, self.first_ready)
+
+    @property
+    def took_the_name(self) -> float:
+        """Its latest ready event counts, since a stopped instance can come back to its name."""
+        return max(self.appeared, self.last_ready) if self.appeared < inf else -inf
+
+
+class Machine(Struct, frozen=True, array_like=True):
+    """The machine that holds the name now."""
+
+    instance: str = ""
+    present: bool = True
+    booted_after: float = -inf  # its last departure: nothing before this is its history
+    named_since: float = -inf  # attempts that name no instance are its own from here on
+
+    def ran(self, instance: str, at: float) -> bool:
+        """Whether something that began at `at`, on the instance with this short id, was on this machine."""
+        if at <= self.booted_after:
+            return False
+        return instance == short_id(self.instance) if instance else at >= self.named_since
+
+
+def with_sighting(instances: tuple[Instance, ...], sighting: Instance) -> tuple[Instance, ...]:
+    known = next((instance for instance in instances if instance.id == sighting.id), sighting)
+    updated = replace(
+        known,
+        first_task=min(known.first_task, sighting.first_task),
+        last_task=max(known.last_task, sighting.last_task),
+        first_ready=min(known.first_ready, sighting.first_ready),
+        last_ready=max(known.last_ready, sighting.last_ready),
+        gone=max(known.gone, sighting.gone),
+    )
+    others = [instance for instance in instances if instance.id != sighting.id]
+    if not others:
+        return (updated,)
+    ranked = sorted([*others, updated], key=lambda i: (not i.id, max(i.took_the_name, i.gone), i.id))
+    return tuple(ranked[-_KEPT_INSTANCES:])
+
+
+def current_machine(instances: tuple[Instance, ...]) -> Machine:
+    unnamed = next((instance for instance in instances if not instance.id), Instance(""))
+    named = [instance for instance in instances if instance.id]
+    current = max(named, key=lambda instance: (instance.took_the_name, instance.id), default=unnamed)
+    gone = max(current.gone, unnamed.gone)
+    last_sign = max(current.last_task, current.last_ready, unnamed.last_task, unnamed.last_ready)
+    # Merely learning the id of the only machine that the name has had does not make it a new one.
+    is_new = len(named) > 1 or (current is not unnamed and current.first_ready < inf)
+    return Machine(
+        instance=current.id,
+        # Within one tick of the clock, a ready event is taken to follow the departure.
+        present=last_sign > gone or max(current.last_ready, unnamed.last_ready) >= gone,
+        booted_after=gone,
+        named_since=current.appeared if is_new else -inf,
+    )

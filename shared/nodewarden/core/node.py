@@ -1,0 +1,131 @@
+"""A node's record: what it has run, and where it stands."""
+
+from collections.abc import Iterable
+from math import inf
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.actions import Drain, Release
+from nodewarden.core.attempts import Attempt, merged, most_recent
+from nodewarden.core.decisions import Decision
+from nodewarden.core.events import NodeDrained, NodeEvent, NodeGone, NodeReady, NodeResumed, TaskReport
+from nodewarden.core.machines import Instance, Machine, current_machine, short_id, with_sighting
+
+State = Literal["serving", "held", "quarantined", "probation", "gone"]
+
+
+class Standing(Struct, frozen=True, omit_defaults=True):
+    """Our view of one machine. A new machine under the same name starts from the default."""
+
+    state: State = "serving"
+    since: float = -inf
+    until: float = inf
+    instance: str = ""  # with `blamed_at`, tells which machine this is about
+    blamed_at: float | None = None
+    evidence_from: float = -inf
+    offences: int = 0
+    on_probation: bool = False  # stays true through a hold or a quarantine that interrupts it
+    tests: tuple[str, ...] = ()  # the victims rerun to test this hold
+    refused: bool = False
+
+    @property
+    def out(self) -> bool:
+        return self.state in ("held", "quarantined")
+
+
+class Node(Struct, frozen=True, tag="node", omit_defaults=True):
+    pool: str
+    name: str
+    attempts: tuple[Attempt, ...] = ()
+    instances: tuple[Instance, ...] = ()
+    machine: Machine = Machine()
+    labels: tuple[tuple[str, str], ...] = ()
+    labelled_at: float = -inf
+    heard_at: float = -inf
+    last_success: tuple[float, str] = (-inf, "")  # its start and instance; outlasts `attempts`
+    others_drained_at: float = -inf
+    resumed_at: float = -inf
+    standing: Standing = Standing()
+    drained: bool = False  # what the platform has been told, or is owed
+    owed: Drain | Release | None = None
+    owed_since: float = -inf
+    look_at: float = inf
+    decision: Decision | None = None
+
+    @property
+    def state(self) -> State:
+        return self.standing.state if self.machine.present else "gone"
+
+    @property
+    def drained_by_others(self) -> bool:
+        return self.others_drained_at > max(
+            self.resumed_at, self.machine.booted_after, self.machine.named_since
+        )
+
+    @property
+    def decisions(self) -> int:
+        return self.decision.number if self.decision else 0
+
+    @property
+    def evidence_from(self) -> float:
+        """Attempts that started earlier have been answered for, by a quarantine or an operator's word."""
+        machine = self.machine
+        resumed = self.resumed_at > max(machine.booted_after, machine.named_since)
+        return max(self.standing.evidence_from, self.resumed_at if resumed else -inf)
+
+    @property
+    def worked_at(self) -> float:
+        """When this machine last began a task that succeeded."""
+        started, instance = self.last_success
+        return started if self.machine.ran(instance, started) else -inf
+
+    def own_attempts(self) -> list[Attempt]:
+        """Those of the machine that holds the name now."""
+        return [attempt for attempt in self.attempts if self.machine.ran(attempt.instance, attempt.at)]
+
+
+def with_reports(node: Node, reports: Iterable[tuple[TaskReport, str]]) -> Node:
+    """Each report comes with the instance that it named for this node."""
+    instances, heard_at, last_success = node.instances, node.heard_at, node.last_success
+    attempts = merged(node.attempts, ())
+    for report, instance in reports:
+        attempt = replace(report.attempt, instance=short_id(instance)) if instance else report.attempt
+        attempts |= merged(filter(None, [attempts.get(attempt.key)]), [attempt])
+        heard_at = max(heard_at, report.time)
+        # An ending alone shows no machine to be there: tasks are reported dead after their node has gone.
+        last_task = -inf if attempt.started is None and attempt.outcome != "succeeded" else attempt.at
+        instances = with_sighting(instances, Instance(instance, attempt.at, last_task))
+        if attempt.outcome == "succeeded":
+            last_success = max(last_success, (attempt.at, attempt.instance))
+    return replace(
+        node,
+        attempts=most_recent(attempts.values()),
+        instances=instances,
+        machine=current_machine(instances),
+        heard_at=heard_at,
+        last_success=last_success,
+    )
+
+
+def with_event(node: Node, event: NodeEvent) -> Node:
+    node = replace(node, heard_at=max(node.heard_at, event.time))
+    if isinstance(event, NodeReady):
+        node = _with_sighting(node, Instance(event.instance, first_ready=event.time, last_ready=event.time))
+        if (event.time, event.labels) > (node.labelled_at, node.labels):
+            return replace(node, labels=event.labels, labelled_at=event.time)
+    elif isinstance(event, NodeGone):
+        return _with_sighting(node, Instance(event.instance, gone=event.time))
+    elif event.instance and node.machine.instance not in ("", event.instance):
+        return node
+    elif isinstance(event, NodeDrained):
+        return replace(node, others_drained_at=max(node.others_drained_at, event.time))
+    elif isinstance(event, NodeResumed):
+        return replace(node, resumed_at=max(node.resumed_at, event.time))
+    return node
+
+
+def _with_sighting(node: Node, sighting: Instance) -> Node:
+    instances = with_sighting(node.instances, sighting)
+    return replace(node, instances=instances, machine=current_machine(instances))

@@ -1,0 +1,38 @@
+"""A pool's record: what has been learned about it."""
+
+from math import inf
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.baseline import Baseline
+from nodewarden.core.durations import MINUTE
+
+_LAG_HALF_LIFE = 5 * MINUTE
+_MAX_LAG = 10 * MINUTE  # one event sent again after hours must not silence every witness
+
+
+class Pool(Struct, frozen=True, tag="pool"):
+    name: str
+    heard_at: float = -inf
+    lag_seconds: float = 0.0
+    lag_at: float = 0.0
+    baseline: Baseline = Baseline()
+    learned_up_to: str = ""  # the sweep reads a few nodes each time, and goes on from this row
+
+    def lag(self, now: float) -> float:
+        """How late news of a task's end has been arriving."""
+        return float(self.lag_seconds * 0.5 ** (max(0.0, now - self.lag_at) / _LAG_HALF_LIFE))
+
+
+class Listed(Struct, frozen=True, tag="listed"):
+    """A node's line in one of its pool's lists."""
+
+    name: str
+
+
+def with_lag(pool: Pool, seconds: float, now: float) -> Pool:
+    if min(seconds, _MAX_LAG) <= pool.lag(now):
+        return pool
+    # The margin spares a write for every event that is only a little later than the last.
+    return replace(pool, lag_seconds=1.25 * min(seconds, _MAX_LAG), lag_at=now)

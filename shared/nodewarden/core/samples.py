@@ -1,0 +1,72 @@
+"""Samples of what a workload, an owner or a whole pool started in one minute, and how it ended.
+
+A sample keeps the attempts with the lowest draws. A draw is a hash, so the sample does not depend on
+the order of arrival, and it soon stops changing however large the array: there is no hot key.
+The node comes first in the draw, so a node that eats the queue cannot crowd out the others.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+from zlib import crc32
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.attempts import Attempt, merge
+from nodewarden.core.durations import MINUTE
+
+Level = Literal["workload", "owner", "pool"]
+
+SAMPLE_SIZE: dict[Level, int] = {"workload": 24, "owner": 16, "pool": 12}
+PER_NODE = 2
+
+
+class Control(Struct, frozen=True, array_like=True, gc=False):
+    """An attempt, and where it ran. One node stands for all those of a wide attempt."""
+
+    draw: int
+    node: str
+    attempt: Attempt
+
+
+class Sample(Struct, frozen=True, tag="sample"):
+    controls: tuple[Control, ...] = ()
+
+
+def minute_of(attempt: Attempt) -> int:
+    return int(attempt.at // MINUTE)
+
+
+def subjects(attempt: Attempt) -> tuple[tuple[Level, str], ...]:
+    """The samples that an attempt belongs in."""
+    return ("workload", attempt.group), ("owner", attempt.owner), ("pool", "")
+
+
+def as_control(attempt: Attempt, node: str) -> Control:
+    # A CRC alone is linear, so similar names would keep their order. The multiplication scatters them.
+    node_draw = crc32(f"{node}/{minute_of(attempt)}".encode()) * 2654435761 % 2**32 >> 1
+    task_draw = crc32(f"{attempt.task}/{attempt.number}".encode()) * 2654435761 % 2**32
+    return Control(
+        node_draw << 32 | task_draw, node, replace(attempt, message="") if attempt.message else attempt
+    )
+
+
+def with_controls(sample: Sample, offered: Iterable[Control], size: int) -> Sample:
+    if len(sample.controls) == size:
+        offered = [control for control in offered if control.draw <= sample.controls[-1].draw]
+        if not offered:
+            return sample
+    by_draw = {control.draw: control for control in sample.controls}
+    for control in offered:
+        known = by_draw.get(control.draw)
+        by_draw[control.draw] = (
+            replace(known, attempt=merge(known.attempt, control.attempt)) if known else control
+        )
+    taken: Counter[str] = Counter()
+    kept = []
+    for draw in sorted(by_draw):
+        taken[by_draw[draw].node] += 1
+        if taken[by_draw[draw].node] <= PER_NODE:
+            kept.append(by_draw[draw])
+    return Sample(tuple(kept[:size]))

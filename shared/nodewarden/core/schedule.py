@@ -1,0 +1,27 @@
+"""The records that keep time: what is due, and how far the clock and the sweep have got."""
+
+from math import inf
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Due(Struct, frozen=True, tag="due"):
+    """Look at a node or a task again. Written before the state that needs it, so a stale one is normal."""
+
+    at: float
+    pool: str
+    kind: Literal["node", "task"]
+    name: str
+
+
+class Clock(Struct, frozen=True, tag="clock"):
+    """The time that the events have reached, where the time is taken from them."""
+
+    now: float
+    confirmed: bool = False  # a second batch has agreed with the first
+
+
+class Sweeps(Struct, frozen=True, tag="sweeps"):
+    last_at: float = -inf
+    cursor: str = ""  # the next sweep starts after this pool

@@ -1,0 +1,1 @@
+"""A simulated pool for the real engine to watch."""

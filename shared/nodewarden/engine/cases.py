@@ -1,0 +1,55 @@
+"""Gathers the records that the judge needs. What it reads does not grow with the pool."""
+
+from collections.abc import Sequence
+
+from nodewarden.core.attempts import Attempt
+from nodewarden.core.node import Node
+from nodewarden.core.samples import Control, Level, Sample, minute_of, subjects
+from nodewarden.core.strikes import Case, failed_elsewhere
+from nodewarden.core.tasks import Task
+from nodewarden.engine import keys
+from nodewarden.engine.invocation import Invocation
+
+_MINUTES_AFTER = 5  # a sibling that starts during the hold is a control
+_MINUTES_READ = 10  # those in which anything started, however long ago
+_OTHER_NODES = 64
+
+
+class Cases:
+    """Remembers the samples that it has read, so make one only after the batch has been filed."""
+
+    def __init__(self, call: Invocation) -> None:
+        self.call = call
+        self._controls: dict[tuple[str, int], list[Control]] = {}
+
+    def gather(self, node: Node, failures: Sequence[Attempt]) -> Case:
+        call, ledger = self.call, self.call.ledger
+        controls = {
+            failure.key: {
+                level: self._around(node.pool, level, subject, minute_of(failure))
+                for level, subject in subjects(failure)
+            }
+            for failure in failures
+        }
+        tasks = {f.task: task for f in failures if (task := ledger.get(keys.task(node.pool, f.task), Task))}
+        others = [name for name in failed_elsewhere(controls.values(), tasks.values()) if name != node.name]
+        pool = call.pool(node.pool)
+        return Case(
+            node=node,
+            now=call.now,
+            heard_until=call.now - pool.lag(call.now),
+            baseline=pool.baseline,
+            controls=controls,
+            tasks=tasks,
+            others={name: call.node(node.pool, name) for name in others[:_OTHER_NODES]},
+            out={p.node: p.quarantined for p in call.budget(node.pool).places if p.node != node.name},
+        )
+
+    def _around(self, pool: str, level: Level, subject: str, minute: int) -> list[Control]:
+        partition = keys.samples(pool, level, subject)
+        if (partition, minute) not in self._controls:
+            page = self.call.ledger.page(
+                partition, Sample, keys.minute(minute + _MINUTES_AFTER + 1), _MINUTES_READ
+            )
+            self._controls[partition, minute] = [control for _, sample in page for control in sample.controls]
+        return self._controls[partition, minute]

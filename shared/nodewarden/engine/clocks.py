@@ -1,0 +1,62 @@
+"""Tells the engine the time, from the wall or from the events, and refuses events from the future."""
+
+from collections.abc import Callable, Sequence
+from math import inf
+from statistics import median_low
+
+from nodewarden.core.durations import HOUR, spoken
+from nodewarden.core.events import Event
+from nodewarden.core.schedule import Clock
+from nodewarden.core.strikes import EVIDENCE_SECONDS
+from nodewarden.engine import keys
+from nodewarden.engine.engine import Engine
+from nodewarden.engine.ledger import Ledger
+
+Complain = Callable[[str], None]
+
+_CLOCK_SKEW_SECONDS = HOUR
+
+
+def handle_at(engine: Engine, events: Sequence[Event], now: float, complain: Complain) -> None:
+    """Handles a batch by the wall clock."""
+    kept = _not_after(events, now, _CLOCK_SKEW_SECONDS, "check the sender's clock and time zone", complain)
+    _warn_of_stale(kept, now, "to play back a history, use --event-time", complain)
+    engine.handle(kept, now)
+
+
+def handle_in_event_time(engine: Engine, events: Sequence[Event], complain: Complain) -> None:
+    """Handles a batch at the latest time that any event has shown."""
+    if not events:
+        return
+    ledger, jump = Ledger(engine.store), engine.settings.max_time_jump_seconds
+    clock = ledger.get(keys.CLOCK, Clock)
+    middle = median_low(event.time for event in events)
+    if clock and not clock.confirmed and clock.now - middle > jump:
+        complain(
+            f"the first line's time was {spoken(clock.now - middle)} in the future; the clock is set back"
+        )
+        ledger.remove(keys.SWEEPS)
+        clock = None
+    before = clock.now if clock else middle
+    kept = _not_after(events, before, jump, "if the gap is real, raise max_time_jump_days", complain)
+    if not kept:
+        return
+    now = max(before, *(event.time for event in kept))
+    _warn_of_stale(kept, now, "an earlier event may have had a wrong time", complain)
+    moved = Clock(now, confirmed=clock is not None and (clock.confirmed or now > before))
+    ledger.update(keys.CLOCK, Clock(-inf), lambda _: moved, inf)
+    engine.handle(kept, now, expected_by=before if clock else -inf)
+
+
+def _not_after(
+    events: Sequence[Event], now: float, margin: float, advice: str, complain: Complain
+) -> list[Event]:
+    for event in events:
+        if event.time > now + margin:
+            complain(f"time: {spoken(event.time - now)} in the future; {advice}")
+    return [event for event in events if event.time <= now + margin]
+
+
+def _warn_of_stale(events: Sequence[Event], now: float, advice: str, complain: Complain) -> None:
+    if events and (age := now - max(event.time for event in events)) > EVIDENCE_SECONDS:
+        complain(f"time: {spoken(age)} ago, too old to count against a node; {advice}")

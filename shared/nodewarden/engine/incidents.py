@@ -1,0 +1,122 @@
+"""Opens, continues and closes incidents."""
+
+from collections.abc import Sequence
+from math import inf
+
+from nodewarden.core import incidents
+from nodewarden.core.attempts import Attempt
+from nodewarden.core.durations import DAY
+from nodewarden.core.events import TaskReport
+from nodewarden.core.incidents import Incident, Suspects
+from nodewarden.core.judge import Verdict
+from nodewarden.core.node import Node
+from nodewarden.core.pool import Listed
+from nodewarden.core.samples import Control, Level, Sample, minute_of, subjects
+from nodewarden.core.spread import is_outage, is_storm
+from nodewarden.core.tasks import Task
+from nodewarden.engine import keys
+from nodewarden.engine.invocation import DECISIONS_KEPT_SECONDS, Invocation
+
+_NODES_COMPARED = 16
+
+
+def note_failures(call: Invocation, pool: str, failures: Sequence[TaskReport]) -> set[tuple[str, int]]:
+    """Returns the failures that are part of a storm, and so are no reason to look at their nodes."""
+    heard_until = call.now - call.pool(pool).lag(call.now)
+    alike: dict[tuple[str, str, int, int], list[TaskReport]] = {}
+    for report in failures:
+        attempt = report.attempt
+        kind = attempt.owner, attempt.group, minute_of(attempt), int(attempt.seconds or 0).bit_length()
+        alike.setdefault(kind, []).append(report)
+    in_a_storm: set[tuple[str, int]] = set()
+    for reports in alike.values():
+        failure = reports[0].attempt
+        found = {level: _sample(call, pool, level, subject, failure) for level, subject in subjects(failure)}
+        kind_of: incidents.Kind
+        if is_outage(found["pool"], failure, heard_until):
+            kind_of, subject, controls = "outage", pool, found["pool"]
+        elif is_storm(found["workload"], failure, heard_until):
+            kind_of, subject, controls = "workload", failure.group, found["workload"]
+        elif is_storm(found["owner"], failure, heard_until):
+            kind_of, subject, controls = "owner", failure.owner, found["owner"]
+        else:
+            continue
+        nodes = [control.node for control in controls if control.attempt.outcome == "failed"]
+        nodes += [report.nodes[0][0] for report in reports]
+        _note(call, incidents.of_failures(call.family(pool), pool, kind_of, subject, failure, nodes))
+        in_a_storm.update(report.attempt.key for report in reports)
+    return in_a_storm
+
+
+def _sample(call: Invocation, pool: str, level: Level, subject: str, failure: Attempt) -> Sequence[Control]:
+    sample = call.ledger.get((keys.samples(pool, level, subject), keys.minute(minute_of(failure))), Sample)
+    return sample.controls if sample else ()
+
+
+def note_acquittal(call: Invocation, node: Node, verdict: Verdict) -> None:
+    """A workload whose reruns died on other nodes too is broken, however few nodes it has reached."""
+    died = [strike.attempt for strike in verdict.strikes if strike.rerun == "died"]
+    if len(died) > 1 and len({failure.group for failure in died}) == 1:
+        tasks = (call.ledger.get(keys.task(node.pool, failure.task), Task) or Task() for failure in died)
+        nodes = [run.node for task in tasks for run in task.runs if run.attempt.outcome == "failed"]
+        _note(
+            call,
+            incidents.of_failures(
+                call.family(node.pool), node.pool, "workload", died[0].group, died[0], nodes
+            ),
+        )
+
+
+def note_quarantine(call: Invocation, node: Node) -> None:
+    family = call.family(node.pool)
+    before, suspects = call.ledger.update(
+        keys.suspects(family), Suspects(), lambda known: incidents.with_suspect(known, node), call.now + DAY
+    )
+    if suspects == before:
+        return
+    members = call.ledger.page(keys.members(node.pool), Listed, "", _NODES_COMPARED)
+    others = [call.node(node.pool, member.name) for _, member in members]
+    healthy = [
+        other for other in others if other.state == "serving" and incidents.has_worked(other, call.now)
+    ]
+    if incident := incidents.of_suspects(family, node.pool, suspects, healthy):
+        _note(call, incident)
+
+
+def note_first_success(call: Invocation, node: Node) -> None:
+    if node.labelled_at > -inf:
+        for incident in call.ledger.all(keys.open_incidents(call.family(node.pool)), Incident, "nodes|"):
+            if incidents.is_disproved_by(incident, node):
+                _close(call, incident, f"A new node, {node.name}, has run a task well.")
+
+
+def close_finished(call: Invocation, pool: str, *, pool_is_gone: bool) -> None:
+    for incident in call.ledger.all(keys.open_incidents(call.family(pool)), Incident):
+        if incident.pool != pool:
+            continue
+        if pool_is_gone and (incident.family == pool or call.now > incident.last_at + DAY):
+            _close(call, incident, "Its pool is gone.")
+        elif incident.kind == "nodes":
+            nodes = (call.node(pool, name) for name in incident.nodes)
+            if all(node.state == "serving" and node.worked_at > incident.last_at for node in nodes):
+                _close(call, incident, "All of its nodes run tasks well again.")
+        elif incident.kind == "outage":
+            latest = call.ledger.page(keys.samples(pool, "pool", ""), Sample, "", 3)
+            if incidents.has_recovered(
+                incident, [c for _, sample in latest for c in sample.controls], call.now
+            ):
+                _close(call, incident, "Tasks run well again.")
+        elif call.now >= incident.last_at + incidents.QUIET_SECONDS:
+            _close(call, incident, "It has stopped failing everywhere.")
+
+
+def _note(call: Invocation, sighting: Incident) -> None:
+    key = keys.open_incident(sighting.family, sighting.kind, sighting.subject)
+    blank = incidents.blank(sighting)
+    call.ledger.update(key, blank, lambda known: incidents.continued(known, sighting), inf)
+
+
+def _close(call: Invocation, incident: Incident, because: str) -> None:
+    key = keys.closed_incident(incident.family, incident.kind, incident.subject, incident.opened_at)
+    call.ledger.renew(key, incidents.closed(incident, call.now, because), call.now + DECISIONS_KEPT_SECONDS)
+    call.ledger.remove(keys.open_incident(incident.family, incident.kind, incident.subject), incident)

@@ -1,0 +1,184 @@
+"""Files a batch of one pool's events, writing each record once.
+
+A node's record is written last, together with the note that it needs a look. So after a crash the same
+events find the work still undone, and after success they find nothing to do.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import inf
+
+from msgspec.structs import replace
+
+from nodewarden.core.attempts import Attempt, merge
+from nodewarden.core.durations import DAY, HOUR
+from nodewarden.core.events import NodeEvent, TaskReport
+from nodewarden.core.life import needs_a_look
+from nodewarden.core.machines import short_id
+from nodewarden.core.node import Node, with_event, with_reports
+from nodewarden.core.pool import Listed, Pool, with_lag
+from nodewarden.core.samples import (
+    SAMPLE_SIZE,
+    Control,
+    Level,
+    Sample,
+    as_control,
+    minute_of,
+    subjects,
+    with_controls,
+)
+from nodewarden.core.tasks import Task, Victim, as_run, with_runs
+from nodewarden.engine import incidents, keys
+from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS, Invocation
+
+
+class Intake:
+    def __init__(self, call: Invocation, pool: str) -> None:
+        self.call, self.pool, self.ledger = call, pool, call.ledger
+        self.expires_at = call.now + ATTEMPTS_KEPT_SECONDS
+        self.to_review: dict[str, None] = {}
+
+    def file(self, events: Sequence[TaskReport | NodeEvent], expected_by: float) -> list[str]:
+        """Returns the nodes to review. A task's end is late if it happened before `expected_by`."""
+        reports = [event for event in events if isinstance(event, TaskReport)]
+        self._file_pool(reports, expected_by)
+        reports = [self._completed(report) for report in reports]
+        self._file_samples(reports)
+        failures = [report for report in reports if report.attempt.outcome == "failed"]
+        everywhere = incidents.note_failures(self.call, self.pool, failures)
+        self._file_tasks(reports)
+        for report in failures:
+            self._file_victim(report)
+
+        reports_by_node: dict[str, list[tuple[TaskReport, str]]] = defaultdict(list)
+        events_by_node: dict[str, list[NodeEvent]] = defaultdict(list)
+        for report in reports:
+            for name, instance in report.nodes:
+                reports_by_node[name].append((report, instance))
+        for event in events:
+            if isinstance(event, NodeEvent):
+                events_by_node[event.node].append(event)
+        suspects = {name for r in failures if r.attempt.key not in everywhere for name, _ in r.nodes}
+        for name in [*{**events_by_node, **reports_by_node}]:
+            self._file_node(name, events_by_node[name], reports_by_node[name], struck=name in suspects)
+        return list(self.to_review)
+
+    def _known(self, report: TaskReport) -> Attempt | None:
+        task, number = report.attempt.key
+        attempts = self.call.node(self.pool, report.nodes[0][0]).attempts
+        return next((known for known in attempts if known.task == task and known.number == number), None)
+
+    def _completed(self, report: TaskReport) -> TaskReport:
+        """With what earlier reports of the attempt said and this one leaves out, such as its start."""
+        known = self._known(report)
+        if known is None:
+            return report
+        return replace(report, attempt=merge(replace(known, instance=""), report.attempt))
+
+    def _file_pool(self, reports: Sequence[TaskReport], expected_by: float) -> None:
+        late = [
+            expected_by - report.time
+            for report in reports
+            if report.attempt.ended is not None and report.time < expected_by and self._is_news(report)
+        ]
+        if late:
+            self._update_pool(lambda pool: with_lag(pool, max(late), self.call.now))
+
+    def _is_news(self, report: TaskReport) -> bool:
+        node = self.call.node(self.pool, report.nodes[0][0])
+        return with_reports(node, [(report, report.nodes[0][1])]).attempts != node.attempts
+
+    def _update_pool(self, change: Callable[[Pool], Pool]) -> None:
+        self.ledger.update(keys.pool(self.pool), Pool(self.pool), change, inf)
+
+    def _file_samples(self, reports: Sequence[TaskReport]) -> None:
+        offered: dict[tuple[Level, str, int], list[Control]] = defaultdict(list)
+        for report in reports:
+            control = as_control(report.attempt, min(report.nodes)[0])
+            minute = minute_of(report.attempt)
+            for level, subject in subjects(report.attempt):
+                offered[level, subject, minute].append(control)
+        for (level, subject, minute), controls in offered.items():
+            key = keys.samples(self.pool, level, subject), keys.minute(minute)
+            change = partial(with_controls, offered=controls, size=SAMPLE_SIZE[level])
+            self.ledger.update(key, Sample(), change, self.expires_at)
+
+    def _file_tasks(self, reports: Sequence[TaskReport]) -> None:
+        by_task: dict[str, list[TaskReport]] = defaultdict(list)
+        for report in reports:
+            by_task[report.attempt.task].append(report)
+        for name, of_task in by_task.items():
+            key = keys.task(self.pool, name)
+            # Most tasks run once and succeed. They need no record.
+            if any(r.attempt.number > 1 or r.attempt.outcome == "failed" for r in of_task) or self.ledger.get(
+                key, Task
+            ):
+                runs = [as_run(report.attempt, [node for node, _ in report.nodes]) for report in of_task]
+                change = partial(with_runs, reports=runs, rerunnable=all(r.rerunnable for r in of_task))
+                before, after = self.ledger.update(key, Task(), change, self.expires_at)
+                if after.rerun and after != before:
+                    self._wake(after.rerun.avoid[0], of_task[-1].attempt)
+
+    def _wake(self, name: str, rerun: Attempt) -> None:
+        """Has the node that a rerun fled looked at: now if the rerun has ended, or once it may have lived."""
+        node = self.call.node(self.pool, name)
+        failed_after = max((a.seconds or 0.0 for a in node.attempts if a.task == rerun.task), default=0.0)
+        at = self.call.now
+        if rerun.ended is None:
+            at = max(at, rerun.at + 2 * failed_after + 2 + self.call.pool(self.pool).lag(at))
+        self.call.update_node(self.pool, name, lambda node: replace(node, look_at=min(node.look_at, at)))
+        if at <= self.call.now:
+            self.to_review[name] = None
+
+    def _file_victim(self, report: TaskReport) -> None:
+        expires_at = report.time + self.call.settings.policy(self.pool).rerun_within_seconds
+        if expires_at > self.call.now and self.call.settings.policy(self.pool).reruns:
+            for name, instance in report.nodes:
+                victim = Victim(replace(report.attempt, instance=short_id(instance)))
+                self.ledger.add(keys.victim(self.pool, name, *report.attempt.key), victim, expires_at)
+
+    def _file_node(
+        self,
+        name: str,
+        events: Sequence[NodeEvent],
+        reports: Sequence[tuple[TaskReport, str]],
+        *,
+        struck: bool,
+    ) -> None:
+        def change(before: Node) -> Node:
+            node = with_reports(before, reports) if reports else before
+            for event in events:
+                node = with_event(node, event)
+            if node == before:
+                return before
+            self._list(before, node)
+            return (
+                replace(node, look_at=min(node.look_at, self.call.now))
+                if needs_a_look(node, struck)
+                else node
+            )
+
+        before, after = self.call.update_node(self.pool, name, change)
+        if after.look_at <= self.call.now:
+            self.to_review[name] = None
+        if after.worked_at > before.worked_at == -inf:
+            incidents.note_first_success(self.call, after)
+
+    def _list(self, before: Node, after: Node) -> None:
+        """Keeps the pool's lists true, at the cost of one write per node and day."""
+        changed = before.machine.present != after.machine.present
+        if not changed and before.heard_at > -inf and before.heard_at // DAY == after.heard_at // DAY:
+            return
+        forget_at = self.call.forget_at(self.pool) + DAY
+        member = keys.listed(keys.members(self.pool), after.name)
+        if after.machine.present:
+            self.ledger.renew(member, Listed(after.name), forget_at)
+        else:
+            self.ledger.remove(member)
+            self.ledger.renew(
+                keys.listed(keys.noted(self.pool), after.name), Listed(after.name), self.call.now + DAY
+            )
+        self._update_pool(
+            lambda pool: replace(pool, heard_at=max(pool.heard_at, after.heard_at // HOUR * HOUR))
+        )

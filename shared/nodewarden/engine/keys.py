@@ -1,0 +1,113 @@
+"""Where each record lives. Nothing else builds a key."""
+
+from functools import lru_cache
+from urllib.parse import quote
+
+from nodewarden.core.samples import Level
+from nodewarden.core.schedule import Due
+from nodewarden.core.text import shortened
+from nodewarden.stores.store import Key
+
+CLOCK: Key = ("time", "clock")
+SWEEPS: Key = ("time", "sweeps")
+POOLS = "pools"
+DUE = "due"
+UNPRINTED = "unprinted"
+INCIDENTS = "incidents"
+
+_LAST_MINUTE = 10**9 - 1
+
+
+@lru_cache(maxsize=1 << 16)
+def _part(name: str) -> str:
+    """Azure Tables forbids some characters in a key, and allows 512."""
+    return shortened(quote(name, safe=""), 150) or "%"
+
+
+def pool(name: str) -> Key:
+    return POOLS, _part(name)
+
+
+def budget(pool: str) -> Key:
+    return f"budget|{_part(pool)}", "budget"
+
+
+def node(pool: str, name: str) -> Key:
+    # A partition each: a partition takes only so many writes a second.
+    return f"node|{_part(pool)}|{_part(name)}", "node"
+
+
+def members(pool: str) -> str:
+    """The nodes that are up."""
+    return f"members|{_part(pool)}"
+
+
+def noted(pool: str) -> str:
+    """The nodes that may be anything but serving, so that a report need not read every node."""
+    return f"noted|{_part(pool)}"
+
+
+def listed(partition: str, name: str) -> Key:
+    return partition, _part(name)
+
+
+def samples(pool: str, level: Level, subject: str) -> str:
+    return f"{level}|{_part(pool)}|{_part(subject)}"
+
+
+def minute(number: int) -> str:
+    """Newest first, so that one page holds a minute and those before it."""
+    return f"{_LAST_MINUTE - number:09}"
+
+
+def task(pool: str, name: str) -> Key:
+    return f"task|{_part(pool)}|{_part(name)}", "task"
+
+
+def victims(pool: str, node: str) -> str:
+    return f"victims|{_part(pool)}|{_part(node)}"
+
+
+def victim(pool: str, node: str, task: str, attempt: int) -> Key:
+    return victims(pool, node), f"{_part(task)}|{attempt}"
+
+
+def decisions(pool: str) -> str:
+    return f"decisions|{_part(pool)}"
+
+
+def decisions_about(node: str) -> str:
+    """What the rows of one node's decisions begin with."""
+    return f"{_part(node)}|"
+
+
+def decision(pool: str, node: str, at: float, number: int) -> Key:
+    return decisions(pool), f"{decisions_about(node)}{_moment(at)}|{number:06}"
+
+
+def due(marker: Due) -> Key:
+    return DUE, f"{_moment(marker.at)}|{marker.kind}|{_part(marker.pool)}|{_part(marker.name)}"
+
+
+def open_incidents(family: str) -> str:
+    return f"open|{_part(family)}"
+
+
+def open_incident(family: str, kind: str, subject: str) -> Key:
+    return open_incidents(family), f"{kind}|{_part(subject)}"
+
+
+def closed_incident(family: str, kind: str, subject: str, opened_at: float) -> Key:
+    return INCIDENTS, f"{_moment(opened_at)}|{_part(family)}|{kind}|{_part(subject)}"
+
+
+def suspects(family: str) -> Key:
+    return f"suspects|{_part(family)}", "suspects"
+
+
+def unprinted(index: int) -> Key:
+    return UNPRINTED, f"{index:09}"
+
+
+def _moment(at: float) -> str:
+    return f"{at:016.3f}"

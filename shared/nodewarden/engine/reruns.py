@@ -1,0 +1,94 @@
+"""Reruns victims, once each."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from nodewarden.core.actions import Requeue
+from nodewarden.core.attempts import Attempt
+from nodewarden.core.judge import Verdict
+from nodewarden.core.node import Node
+from nodewarden.core.strikes import weigh
+from nodewarden.core.tasks import Task, Victim, may_rerun
+from nodewarden.engine import keys
+from nodewarden.engine.cases import Cases
+from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS, RETRY_SECONDS, Invocation
+
+_TESTS = 3
+_VICTIMS_AT_ONCE = 16
+
+
+def _may_rerun(call: Invocation, pool: str, task: Task | None, failure: Attempt) -> bool:
+    policy = call.settings.policy(pool)
+    recent = call.now - (failure.ended or 0.0) <= policy.rerun_within_seconds
+    return policy.acts and policy.reruns and recent and task is not None and may_rerun(task, failure)
+
+
+def choose_tests(call: Invocation, pool: str, verdict: Verdict) -> tuple[str, ...]:
+    """The victims to rerun for a hold: the quickest to die, as they are the quickest to tell."""
+    failures = sorted((strike.attempt for strike in verdict.unexplained), key=lambda a: a.seconds or 0.0)
+    eligible = [
+        f for f in failures if _may_rerun(call, pool, call.ledger.get(keys.task(pool, f.task), Task), f)
+    ]
+    return tuple(failure.task for failure in eligible[:_TESTS])
+
+
+def rerun_tests(call: Invocation, node: Node, verdict: Verdict) -> None:
+    for strike in verdict.strikes:
+        if strike.attempt.task in node.standing.tests:
+            _rerun(
+                call, node, strike.attempt, f"It failed on {node.name}, which is held: is the node at fault?"
+            )
+
+
+def rerun_victims(call: Invocation, cases: Cases, node: Node, verdict: Verdict) -> None:
+    """Reruns what the node has failed since its fault began, except what would have failed anywhere."""
+    after = max(verdict.victims_after, node.evidence_from)
+    failures = [
+        victim.attempt
+        for victim in call.ledger.all(keys.victims(node.pool, node.name), Victim)
+        if victim.attempt.at >= after and node.machine.ran(victim.attempt.instance, victim.attempt.at)
+    ]
+    failures.sort(key=lambda attempt: attempt.at)
+    for start in range(0, len(failures), _VICTIMS_AT_ONCE):
+        _rerun_unexplained(call, cases, node, failures[start : start + _VICTIMS_AT_ONCE])
+
+
+def _rerun_unexplained(call: Invocation, cases: Cases, node: Node, failures: Sequence[Attempt]) -> None:
+    for strike in weigh(cases.gather(node, failures), failures, []):
+        if not strike.explained:
+            _rerun(call, node, strike.attempt, f"It failed on {node.name}, which was found at fault.")
+            call.ledger.remove(keys.victim(node.pool, node.name, *strike.attempt.key))
+
+
+def _rerun(call: Invocation, node: Node, failure: Attempt, reason: str) -> None:
+    def claim(task: Task) -> Task:
+        if not _may_rerun(call, node.pool, task, failure):
+            return task
+        call.mark_due(call.now + RETRY_SECONDS, node.pool, "task", failure.task)
+        rerun = Requeue(node.pool, failure.task, failure.number, (node.name,), reason)
+        return replace(task, rerun=rerun, rerun_at=call.now, rerun_owed=True)
+
+    _claim_and_perform(call, node.pool, failure.task, claim)
+
+
+def retry(call: Invocation, pool: str, name: str) -> None:
+    """Asks again for a rerun that the platform never confirmed, if it is still wanted."""
+
+    def claim(task: Task) -> Task:
+        if not (task.rerun and task.rerun_owed) or call.now < task.rerun_at + RETRY_SECONDS:
+            return task
+        failure = next((run.attempt for run in task.runs if run.attempt.number == task.rerun.attempt), None)
+        if failure is None or not _may_rerun(call, pool, replace(task, rerun=None), failure):
+            return replace(task, rerun_owed=False)
+        call.mark_due(call.now + RETRY_SECONDS, pool, "task", name)
+        return replace(task, rerun_at=call.now)
+
+    _claim_and_perform(call, pool, name, claim)
+
+
+def _claim_and_perform(call: Invocation, pool: str, name: str, claim: Callable[[Task], Task]) -> None:
+    key, expires_at = keys.task(pool, name), call.now + ATTEMPTS_KEPT_SECONDS
+    before, after = call.ledger.update(key, Task(), claim, expires_at)
+    if after != before and after.rerun and after.rerun_owed and call.perform(after.rerun):
+        call.ledger.update(key, Task(), lambda task: replace(task, rerun_owed=False), expires_at)

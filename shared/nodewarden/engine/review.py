@@ -1,0 +1,139 @@
+"""Looks at a node: judges it, moves it if need be, and carries out what follows."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import inf
+
+from msgspec.structs import replace
+
+from nodewarden.core import life, moves
+from nodewarden.core.budget import Place, displaced_by, weakest_first
+from nodewarden.core.decisions import Decision, Evidence
+from nodewarden.core.judge import Verdict, judge
+from nodewarden.core.life import Move
+from nodewarden.core.node import Node
+from nodewarden.core.pool import Listed
+from nodewarden.core.strikes import evidence, failures_of
+from nodewarden.core.wording import evidence_of
+from nodewarden.engine import incidents, keys, places, reruns
+from nodewarden.engine.cases import Cases
+from nodewarden.engine.invocation import DECISIONS_KEPT_SECONDS, RETRY_SECONDS, Invocation
+
+
+class Reviews:
+    def __init__(self, call: Invocation, cases: Cases, pool: str) -> None:
+        self.call, self.cases, self.pool = call, cases, pool
+        self.policy = call.settings.policy(pool)
+
+    def review_all(self, names: Sequence[str]) -> None:
+        """Those that are out first, as they may free a place. Then the likeliest suspect first."""
+        nodes = [self.call.node(self.pool, name) for name in names]
+        if len(nodes) > 1:
+            nodes.sort(key=lambda node: -inf if node.standing.out else -self._judge(node)[0].odds)
+        for node in nodes:
+            self.review(node.name)
+
+    def review(self, name: str) -> None:
+        self._commit(name, lambda node: self._moved(node, life.overruled(node), Evidence()))
+        verdict, guilty = Verdict(), False
+
+        def decide(node: Node) -> Node:
+            nonlocal verdict, guilty
+            verdict, proof = self._judge(node)
+            move = life.next_move(node, verdict, self.policy, self.call.now)
+            guilty = move is not None and move.kind == "quarantine"
+            if move and move.kind == "hold":
+                tests = reruns.choose_tests(self.call, self.pool, verdict)
+                move = replace(move, standing=replace(move.standing, tests=tests))
+            if move and move.standing.out and not self._has_place(node, move, verdict):
+                move = None if node.standing.refused else moves.refusal(node)
+            elif node.standing.refused:
+                node = replace(node, standing=replace(node.standing, refused=False))
+            node = self._moved(node, move, proof)
+            return replace(node, look_at=life.next_look(node, verdict, self.call.now))
+
+        before, node = self._commit(name, decide)
+        if node.state == "held":
+            reruns.rerun_tests(self.call, node, verdict)
+        if node.state == "quarantined":
+            incidents.note_quarantine(self.call, node)
+        if node.state == "quarantined" or guilty:
+            reruns.rerun_victims(self.call, self.cases, node, verdict)
+        if before.standing.out and not node.standing.out:
+            incidents.note_acquittal(self.call, node, verdict)
+
+    def mend_budget(self) -> None:
+        """Finishes what is owed to the nodes that are out, and lets some go if the pool has shrunk."""
+        for place in self.call.budget(self.pool, fresh=True).places:
+            if self.call.node(self.pool, place.node).look_at <= self.call.now:
+                self.review(place.node)
+            else:
+                self._commit(place.node, lambda node: self._moved(node, life.overruled(node), Evidence()))
+        taken = weakest_first(self.call.budget(self.pool))
+        excess = len(taken) - places.allowed(self.call, self.pool, len(taken)) if taken else 0
+        for place in taken[:excess] if excess > 0 else ():
+            self._give_way(place.node, "The pool has shrunk, and its budget with it.")
+
+    def _judge(self, node: Node) -> tuple[Verdict, Evidence]:
+        case = self.cases.gather(node, failures_of(evidence(node, self.call.now)))
+        verdict = judge(case)
+        return verdict, evidence_of(verdict, case.heard_until)
+
+    def _has_place(self, node: Node, move: Move, verdict: Verdict) -> bool:
+        place = Place(node.name, verdict.odds, move.kind == "quarantine", node.decisions + 1, self.call.now)
+        if places.take(self.call, self.pool, place):
+            return True
+        weaker = displaced_by(self.call.budget(self.pool), place)
+        if weaker is None:
+            return False
+        self._give_way(weaker.node, f"There is stronger evidence against {node.name}.", holds_only=True)
+        return places.take(self.call, self.pool, place)
+
+    def _give_way(self, name: str, because: str, *, holds_only: bool = False) -> None:
+        def change(node: Node) -> Node:
+            if not node.standing.out or (holds_only and node.state != "held"):
+                return node
+            return self._moved(node, life.given_way(node, because, self.call.now), Evidence())
+
+        self._commit(name, change)
+
+    def _moved(self, node: Node, move: Move | None, proof: Evidence) -> Node:
+        if move is None:
+            return moves.with_action_due(node, self.policy, self.call.now)
+        # The record holds only the latest decision, so that one must be on file before it is replaced.
+        self._file(node.decision)
+        noted = keys.listed(keys.noted(self.pool), node.name)
+        self.call.ledger.renew(noted, Listed(node.name), self.call.forget_at(self.pool))
+        return moves.with_move(node, move, proof, self.policy, self.call.now)
+
+    def _commit(self, name: str, change: Callable[[Node], Node]) -> tuple[Node, Node]:
+        """Writes the node, then acts. Whoever stamps an owed action with the time is the one to perform it."""
+        now = self.call.now
+
+        def with_claim(before: Node) -> Node:
+            node = change(before)
+            return (
+                replace(node, owed_since=now)
+                if node.owed and now >= node.owed_since + RETRY_SECONDS
+                else node
+            )
+
+        before, node = self.call.update_node(self.pool, name, with_claim)
+        if node.decision != before.decision:
+            self._file(node.decision)
+        if (node.owed, node.owed_since) != (before.owed, before.owed_since):
+            node = self._perform(node)
+        if not node.standing.out:
+            places.free_if_unused(self.call, self.pool, name)
+        return before, node
+
+    def _perform(self, node: Node) -> Node:
+        while (action := node.owed) and self.call.perform(action):
+            confirm = partial(moves.confirmed, done=action, now=self.call.now)
+            _, node = self.call.update_node(self.pool, node.name, confirm)
+        return node
+
+    def _file(self, decision: Decision | None) -> None:
+        if decision:
+            key = keys.decision(self.pool, decision.node, decision.at, decision.number)
+            self.call.ledger.add(key, decision, decision.at + DECISIONS_KEPT_SECONDS)

@@ -1,0 +1,62 @@
+"""Every kind of record, and its stored form: a format number, then MessagePack."""
+
+import msgspec
+
+from nodewarden.core.actions import Action
+from nodewarden.core.budget import Budget
+from nodewarden.core.decisions import Decision
+from nodewarden.core.incidents import Incident, Suspects
+from nodewarden.core.node import Node
+from nodewarden.core.pool import Listed, Pool
+from nodewarden.core.samples import Sample
+from nodewarden.core.schedule import Clock, Due, Sweeps
+from nodewarden.core.tasks import Task, Victim
+from nodewarden.stores.store import StoreError
+
+FORMAT = 1
+MAX_RECORD_BYTES = 60_000  # Azure Tables holds 64 KiB in a property
+
+
+class Unprinted(msgspec.Struct, frozen=True, tag="unprinted"):
+    """An action that `pipe` has committed, and may not have lived to print."""
+
+    action: Action
+
+
+Record = (
+    Node
+    | Sample
+    | Task
+    | Victim
+    | Pool
+    | Listed
+    | Budget
+    | Decision
+    | Incident
+    | Suspects
+    | Due
+    | Clock
+    | Sweeps
+    | Unprinted
+)
+
+_encoder = msgspec.msgpack.Encoder()
+_decoder: msgspec.msgpack.Decoder[Record] = msgspec.msgpack.Decoder(Record)
+
+
+def encode(record: object) -> bytes:
+    data = bytes([FORMAT]) + _encoder.encode(record)
+    if len(data) > MAX_RECORD_BYTES:
+        raise StoreError(f"a {type(record).__name__} record of {len(data)} bytes is too large to store")
+    return data
+
+
+def decode(data: bytes) -> Record:
+    if data and data[0] > FORMAT:
+        raise StoreError(
+            f"a record has format {data[0]}, and this nodewarden reads up to {FORMAT}: upgrade nodewarden"
+        )
+    try:
+        return _decoder.decode(data[1:])
+    except msgspec.DecodeError as error:
+        raise StoreError(f"a record is damaged: {error}") from error
