@@ -1,7 +1,7 @@
 """Would this task have failed on another node? The chance of that, from what became of its like."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import exp, inf, lgamma, log
 
 from msgspec import Struct
@@ -11,30 +11,29 @@ from nodewarden.core.node import Node
 from nodewarden.core.samples import PER_NODE, Control
 
 # A failure on another node counts for as much as that node can be trusted: bad nodes give each other alibis.
-TRUST_WORKED_SINCE = 1.0
-TRUST_WORKED_BEFORE = 0.7  # it may have broken since
-TRUST_NEVER_WORKED = 0.15
-DOUBTED_DEATHS = (
-    1.0  # all those on nodes that have not worked since count as this many: they may share a fault
-)
+TRUST_WORKING = 1.0
+TRUST_FAILING = 0.7  # it has worked, but has only failed since
+TRUST_UNPROVEN = 0.15
+DOUBTED_DEATHS = 1.0  # beside siblings that live, all deaths on doubtful nodes count as this many
 
 SLIPS_THROUGH = 0.03  # the chance that one task of a broken workload lives all the same
 CHANCE_WEIGHT = 6.0  # how many siblings it takes to outweigh the pool's rate of stray failures
-OWNER_BROKEN = 0.2  # the share of failing workloads that are part of a storm of their owner's
 STALE_WITNESSES = 1.0  # all that started before the trouble count as this many: things may have changed
 
-_SAME_MOMENT_SECONDS = 2.0  # Slurm reports whole seconds
+SAME_MOMENT_SECONDS = 2.0  # Slurm reports whole seconds
 
 
 class Tally(Struct, frozen=True):
     died: float = 0.0
     lived: float = 0.0
     lived_meanwhile: float = 0.0  # those of `lived` that show that the trouble was not everywhere
+    died_on: tuple[str, ...] = ()  # a name for each death on a node that has not been found guilty
 
 
 def horizon(failure: Attempt) -> float:
     """A task that dies within this many seconds has died the way this one did."""
-    return inf if failure.seconds is None else max(3 * failure.seconds, 10.0)
+    seconds = failure.seconds
+    return inf if seconds is None else max(3 * seconds, 10.0)
 
 
 def lived_seconds(attempt: Attempt, heard_until: float) -> float:
@@ -47,90 +46,93 @@ def outlived(attempt: Attempt, failure: Attempt, heard_until: float) -> float:
     """From 0 to 1, how surely an attempt got past the point at which `failure` died."""
     if attempt.outcome == "succeeded":
         return 1.0
-    if attempt.outcome == "failed" or failure.seconds is None:
+    if attempt.outcome == "failed" or (seconds := failure.seconds) is None:
         return 0.0
-    lead = lived_seconds(attempt, heard_until) - failure.seconds
-    return min(1.0, max(0.0, lead / (failure.seconds + 1)))
+    return min(1.0, max(0.0, (lived_seconds(attempt, heard_until) - seconds) / (seconds + 1)))
 
 
 def died_alike(attempt: Attempt, failure: Attempt) -> float:
     """From 0 to 1. A death long after the point at which `failure` died is less likely the same one."""
     if attempt.outcome != "failed":
         return 0.0
-    return (
-        1.0 if (attempt.seconds or 0.0) <= horizon(failure) else horizon(failure) / (attempt.seconds or 0.0)
-    )
+    seconds, alike_until = attempt.seconds or 0.0, horizon(failure)
+    return 1.0 if seconds <= alike_until else alike_until / seconds
 
 
 def trust(node: Node | None, failure: Attempt, heard_until: float) -> float:
     """How far a failure on this node shows that the task, and not the node, was at fault."""
     if node is None:
-        return TRUST_NEVER_WORKED
+        return TRUST_UNPROVEN
     if node.standing.state == "quarantined" or node.standing.on_probation:
         return 0.0
-    worked_at = node.worked_at
-    for attempt in node.attempts:
-        if attempt.at > worked_at and outlived(attempt, failure, heard_until) == 1:
-            worked_at = max(worked_at, attempt.at)
-    if worked_at >= failure.at - _SAME_MOMENT_SECONDS:
-        return TRUST_WORKED_SINCE
-    return TRUST_WORKED_BEFORE if worked_at > -inf else TRUST_NEVER_WORKED
+    worked_at, failures_since = node.worked_at, 0
+    for attempt in reversed(node.attempts):
+        if attempt.at <= worked_at:
+            break
+        if attempt.outcome == "failed":
+            failures_since += 1
+        elif outlived(attempt, failure, heard_until) == 1 and node.machine.ran(attempt.instance, attempt.at):
+            worked_at = attempt.at
+    if worked_at == -inf:
+        return TRUST_UNPROVEN
+    return TRUST_WORKING if failures_since < 2 or worked_at >= failure.at - SAME_MOMENT_SECONDS else TRUST_FAILING
 
 
 def tally(
     controls: Iterable[Control],
     failure: Attempt,
     trouble: tuple[float, float],
-    trusts: Mapping[Control, float],
+    trust_in: Callable[[Control], float],
     heard_until: float,
     *,
-    cap_workloads: bool = False,
+    mixed: bool = False,
 ) -> Tally:
-    """No node counts more than twice and, if asked, no workload either."""
+    """`trouble` is when the failures started. No node counts more than twice, nor any of `mixed` workloads."""
     votes = []
     per_node: dict[str, float] = {}
     per_workload: dict[str, float] = {}
     for control in controls:
         attempt = control.attempt
-        if attempt.outcome == "failed":
-            vote = died_alike(attempt, failure)
-        else:
-            vote = outlived(attempt, failure, heard_until)
+        vote = died_alike(attempt, failure) if attempt.outcome == "failed" else outlived(attempt, failure, heard_until)
         if vote:
             votes.append((control, vote))
             per_node[control.node] = per_node.get(control.node, 0.0) + vote
-            per_workload[attempt.group] = per_workload.get(attempt.group, 0.0) + vote
+            if mixed:
+                per_workload[attempt.group] = per_workload.get(attempt.group, 0.0) + vote
     died = doubted = before = during = after = 0.0
+    died_on = []
     for control, vote in votes:
         attempt = control.attempt
-        crowd = max(per_node[control.node], per_workload[attempt.group] if cap_workloads else 0.0)
-        weight = vote * min(1.0, PER_NODE / crowd)
+        crowd = max(per_node[control.node], per_workload[attempt.group]) if mixed else per_node[control.node]
+        weight = vote if crowd <= PER_NODE else vote * PER_NODE / crowd
         if attempt.outcome == "failed":
-            trusted = trusts.get(control, TRUST_NEVER_WORKED)
-            died += weight * (trusted == TRUST_WORKED_SINCE)
-            doubted += weight * trusted * (trusted < TRUST_WORKED_SINCE)
-        elif attempt.at < trouble[0] - _SAME_MOMENT_SECONDS:
+            trusted = trust_in(control)
+            if vote == 1 and trusted:
+                died_on.append(control.node)
+            if trusted == TRUST_WORKING or (mixed and trusted == TRUST_FAILING):
+                died += weight * trusted
+            else:
+                doubted += weight * trusted
+        elif attempt.at < trouble[0]:
             before += weight
         elif attempt.at <= trouble[1]:
             during += weight
         else:
             after += weight
-    died += min(doubted, DOUBTED_DEATHS)
+    died += doubted - max(0.0, doubted - DOUBTED_DEATHS) * min(1.0, during / PER_NODE)
     # Where other nodes failed too, what lived afterwards may only show that the trouble has passed.
-    return Tally(died, before + during + after, during + after * max(0.0, 1 - died))
+    return Tally(died, before + during + after, during + after * max(0.0, 1 - died), tuple(died_on))
 
 
-def with_own(
-    others: Tally, earlier: Sequence[Attempt], failure: Attempt, *, cap_workloads: bool = False
-) -> Tally:
+def with_own(others: Tally, earlier: Sequence[Attempt], failure: Attempt, *, mixed: bool = False) -> Tally:
     """Adds the node's own earlier tasks. Were it healthy, they would be controls like any other.
 
     That is why a workload's second failure says less than its first.
     """
-    sizes = Counter(attempt.group for attempt in earlier)
+    sizes = Counter(attempt.group for attempt in earlier) if mixed else None
     died, lived = others.died, others.lived
     for attempt in earlier:
-        weight = 1 / sizes[attempt.group] if cap_workloads else 1.0
+        weight = 1 / sizes[attempt.group] if sizes else 1.0
         died += weight * died_alike(attempt, failure)
         lived += weight * (attempt.outcome == "succeeded")
     return Tally(died, lived, others.lived_meanwhile)

@@ -22,9 +22,10 @@ from math import exp, inf, log
 from msgspec import Struct
 
 from nodewarden.core.attempts import KEPT_ATTEMPTS, Attempt
+from nodewarden.core.case import Case, evidence, failures_of
 from nodewarden.core.controls import horizon, outlived
 from nodewarden.core.durations import MINUTE
-from nodewarden.core.strikes import Case, Strike, evidence, failures_of, weigh
+from nodewarden.core.strikes import Strike, weigh
 from nodewarden.core.tasks import fingerprint
 
 # The odds of a fault before any evidence.
@@ -33,8 +34,8 @@ BORN_BAD = 0.01
 STILL_BAD = 1.0  # on probation
 
 # The shapes of a fault: the share of tasks that it kills, and how common that shape is.
-KILL_RATES = ((0.97, 0.75), (0.5, 0.25))
-SOME_OWNERS = 0.25  # the share of faults that hit only some owners, each with an even chance
+KILL_RATES = ((0.97, 0.85), (0.5, 0.15))
+SOME_OWNERS = 0.15  # the share of faults that hit only some owners, each with an even chance
 TELLING_ERROR = 3.0  # what an error text that points at the node multiplies the odds by, once
 
 # A node that fails this many tasks in a row, each this quickly, and takes more, is eating the queue.
@@ -44,10 +45,12 @@ BURN_SECONDS = MINUTE
 
 class Verdict(Struct, frozen=True, kw_only=True):
     odds: float = 0.0
+    heard_until: float = 0.0
     strikes: tuple[Strike, ...] = ()  # those since the fault most likely began
     survivors: int = 0
     victims_after: float = inf  # the start of the last task that the node ran well before them
-    from_birth: bool = False
+    never_worked: bool = False
+    streak: int = 0  # its latest tasks that died quickly, with nothing elsewhere to explain it
     burning: bool = False
     undecided_tasks: bool = False  # some still run on it that may yet die the same way
     suspects: int = 1  # the nodes that were in every one of those failures
@@ -78,22 +81,26 @@ def judge(case: Case) -> Verdict:
     onset = min(index for index, odds in odds_by_onset.items() if odds >= max(odds_by_onset.values()) / 10)
     blamed = tuple(step.strike for step in steps[onset:] if step.strike)
     unexplained = [strike for strike in blamed if not strike.explained]
+    streak = _streak(steps)
     telling = any(strike.attempt.points_at_node for strike in unexplained)
     held = {fingerprint(name) for name in case.out}
-    shared = frozenset.intersection(*(strike.members for strike in unexplained or blamed))
+    shared = frozenset.intersection(*(case.members(strike.attempt) for strike in unexplained or blamed))
     return Verdict(
         odds=sum(odds_by_onset.values()) * (TELLING_ERROR if telling else 1.0),
+        heard_until=case.heard_until,
         strikes=blamed,
         survivors=sum(not step.strike for step in steps[onset:]),
         victims_after=max((step.attempt.at for step in steps[:onset] if not step.strike), default=-inf),
-        from_birth=onset == 0 and _whole_life_is_known(case),
-        burning=_is_burning(steps, attempts),
+        never_worked=_whole_life_is_known(case) and all(step.strike for step in steps),
+        streak=len(streak),
+        # Tasks that were packed onto one node and died together are not yet a queue being eaten.
+        burning=len(streak) >= BURN_STREAK and attempts[-1].at >= min(a.ended or 0.0 for a in streak),
         undecided_tasks=any(
             attempt.outcome == "running" and outlived(attempt, typical, case.heard_until) < 1
             for attempt in attempts
         ),
         suspects=max(1, len(shared)),
-        waits_its_turn=bool(unexplained) and all(strike.members & held for strike in unexplained),
+        waits_its_turn=bool(unexplained) and all(case.members(strike.attempt) & held for strike in unexplained),
     )
 
 
@@ -150,14 +157,10 @@ def _likelihood_ratio(by_owner: Sequence[Sequence[float]]) -> float:
     return ratio
 
 
-def _is_burning(steps: Sequence[_Step], attempts: Sequence[Attempt]) -> bool:
-    """Whether it is eating tasks that nothing elsewhere explains, though nothing vouches for them either."""
+def _streak(steps: Sequence[_Step]) -> list[Attempt]:
     streak = []
     for step in reversed(steps):
         if not step.strike or step.strike.explained or (step.attempt.seconds or 0.0) > BURN_SECONDS:
             break
         streak.append(step.attempt)
-    if len(streak) < BURN_STREAK:
-        return False
-    # Tasks that were packed onto one node and died together are not yet a queue being eaten.
-    return attempts[-1].at >= min(attempt.ended or 0.0 for attempt in streak)
+    return streak

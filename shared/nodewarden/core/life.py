@@ -16,17 +16,21 @@ from nodewarden.core.decisions import DecisionKind
 from nodewarden.core.durations import HOUR, MINUTE, spoken
 from nodewarden.core.judge import Verdict
 from nodewarden.core.machines import short_id
-from nodewarden.core.node import Node, Standing
+from nodewarden.core.node import Node, Standing, State
 from nodewarden.core.policy import Policy
 
-# The odds of a fault at which a node is held, quarantined and cleared. A wrong hold costs about a minute
-# and a wrong quarantine half an hour. Clearing takes less than holding did, so that no node flaps.
-HOLD_ODDS = 0.3
+# The odds of a fault at which a node is moved. A wrong hold costs about a minute, and a wrong quarantine
+# half an hour. Clearing takes less than holding did, so that no node flaps.
 QUARANTINE_ODDS = 20.0
+PARTIAL_QUARANTINE_ODDS = 200.0  # for a node that also runs tasks well, which bad luck can mimic
+HOLD_ODDS = 3.0
+URGENT_HOLD_ODDS = 0.3  # for a node whose latest tasks all died quickly: each second of doubt costs another
 CLEAR_ODDS = 0.1
+WATCH_ODDS = 0.01
 
 SHORTEST_HOLD_SECONDS = MINUTE  # unless the node is cleared
-BACK_OFF = 4  # each quarantine of one machine lasts this many times as long as the last
+HOLD_BACK_OFF = 4  # each hold that follows an unanswered one is this many times as long
+BACK_OFF = 8  # likewise each quarantine: a fault that has outlasted one seldom passes by itself
 PROBATION_TASKS = 8
 PROBATION_SECONDS = HOUR
 
@@ -43,47 +47,46 @@ class Move(Struct, frozen=True):
 def overruled(node: Node) -> Move | None:
     """What follows, whatever the evidence, when the machine has changed or a person has stepped in."""
     standing = node.standing
-    if standing.blamed_at is not None and not node.machine.ran(
-        short_id(standing.instance), standing.blamed_at
-    ):
+    if standing.blamed_at is None:
+        return None
+    if not node.machine.ran(short_id(standing.instance), standing.blamed_at):
         what = "is a new machine" if node.machine.present else "is gone"
-        return Move(
-            Standing(), "release", f"{node.name} {what}, so its history ends here.", on_evidence=False
-        )
-    if standing.blamed_at is not None and node.resumed_at >= standing.since:
+        remark = f"{node.name} {what}, so its history ends here."
+    elif node.resumed_at >= standing.since:
         remark = f"An operator resumed {node.name}, so its evidence starts afresh."
-        return Move(Standing(), "release", remark, on_evidence=False)
-    if standing.out and node.drained_by_others:
+    elif standing.out and node.drained_by_others:
         remark = f"Someone else has drained {node.name}, so it is theirs to resume."
-        return Move(Standing(), "release", remark, on_evidence=False)
-    return None
+    else:
+        return None
+    return Move(Standing(), "release", remark, on_evidence=False)
 
 
 def next_move(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move | None:
     standing = node.standing
-    testing = any(s.rerun == "none" and s.attempt.task in standing.tests for s in verdict.unexplained)
     if standing.state == "quarantined":
         return _from_quarantine(standing, verdict, now)
     if not node.machine.present or node.drained_by_others:
         return None
-    if _is_guilty(standing, verdict, now, testing=testing and now < standing.until):
+    if _is_guilty(standing, verdict, now):
         return _quarantine(node, verdict, policy, now)
     if standing.state == "held":
-        return _from_hold(standing, verdict, now, testing=testing)
+        return _from_hold(standing, verdict, now)
     if _is_suspect(standing, verdict):
-        held = replace(
-            _blamed(node, verdict), state="held", since=now, until=now + policy.hold_seconds, tests=()
-        )
-        return Move(held, "hold")
+        seconds = max(policy.hold_seconds, min(_shortest_hold(standing), policy.quarantine_seconds))
+        return Move(replace(_blamed(node, verdict), state="held", since=now, until=now + seconds), "hold")
     if standing.state == "probation" and _has_served_probation(node, now):
         remark = f"{node.name} has run its tasks well since its quarantine."
-        return Move(
-            replace(standing, state="serving", on_probation=False, since=now),
-            "release",
-            remark,
-            on_evidence=False,
-        )
+        served = replace(standing, state="serving", on_probation=False, since=now)
+        return Move(served, "release", remark, on_evidence=False)
     return None
+
+
+def given_way(node: Node, because: str, now: float) -> Move:
+    """Back in service without having been cleared, because its place in the budget is needed."""
+    remark = f"{because} {node.name} goes back into service, though it has not been cleared."
+    if node.state == "quarantined":
+        return Move(_on_probation(node.standing, now), "probation", remark, on_evidence=False)
+    return Move(_back(node.standing, now), "release", remark, on_evidence=False)
 
 
 def _enough_failures(standing: Standing, verdict: Verdict) -> bool:
@@ -95,16 +98,22 @@ def _is_suspect(standing: Standing, verdict: Verdict) -> bool:
     if not _enough_failures(standing, verdict) or verdict.waits_its_turn:
         return False
     # What one hold could not settle is no ground for another.
-    is_new = any((strike.attempt.ended or 0.0) > standing.since for strike in verdict.unexplained)
-    return is_new and (verdict.odds >= HOLD_ODDS or verdict.burning)
+    if all((strike.attempt.ended or 0.0) <= standing.since for strike in verdict.unexplained):
+        return False
+    return verdict.burning or verdict.odds >= (URGENT_HOLD_ODDS if verdict.streak > 1 else HOLD_ODDS)
 
 
-def _is_guilty(standing: Standing, verdict: Verdict, now: float, *, testing: bool) -> bool:
+def _is_guilty(standing: Standing, verdict: Verdict, now: float) -> bool:
     strikes = verdict.unexplained
-    if verdict.odds < QUARANTINE_ODDS or verdict.suspects > 1 or not _enough_failures(standing, verdict):
+    needed = PARTIAL_QUARANTINE_ODDS if verdict.survivors and not standing.on_probation else QUARANTINE_ODDS
+    if verdict.odds < needed or not _enough_failures(standing, verdict):
         return False
     # The siblings of a quick death need a moment to die too.
     if now < min(strike.attempt.at + min(horizon(strike.attempt), 30.0) for strike in strikes):
+        return False
+    if standing.on_probation:
+        return True
+    if verdict.suspects > 1:
         return False
     if any(strike.rerun == "lived" for strike in strikes):
         return True
@@ -112,12 +121,20 @@ def _is_guilty(standing: Standing, verdict: Verdict, now: float, *, testing: boo
         return False
     if len({strike.attempt.owner for strike in strikes} - {""}) > 1:
         return True
-    # One owner's failures may be a range of bad inputs. Only reruns can tell, so wait for them if they come.
-    return (
-        standing.state == "held"
-        and not testing
-        and now >= standing.since + min(SHORTEST_HOLD_SECONDS, standing.until - standing.since)
-    )
+    # One owner's failures may be a range of bad inputs. Only reruns can tell, so they get the whole hold.
+    return standing.state == "held" and _has_waited(standing, now, in_full=_is_testing(standing, verdict))
+
+
+def _is_testing(standing: Standing, verdict: Verdict) -> bool:
+    return any(strike.rerun == "none" and strike.attempt.task in standing.tests for strike in verdict.unexplained)
+
+
+def _shortest_hold(standing: Standing) -> float:
+    return float(SHORTEST_HOLD_SECONDS * HOLD_BACK_OFF ** min(standing.open_holds, 8))
+
+
+def _has_waited(standing: Standing, now: float, *, in_full: bool) -> bool:
+    return now >= standing.until or (not in_full and now >= standing.since + SHORTEST_HOLD_SECONDS)
 
 
 def _blamed(node: Node, verdict: Verdict) -> Standing:
@@ -126,53 +143,46 @@ def _blamed(node: Node, verdict: Verdict) -> Standing:
 
 
 def _quarantine(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move:
-    # A machine that came up broken seldom mends by itself, so it skips the first, short quarantine.
-    offences = node.standing.offences + (2 if verdict.from_birth else 1)
-    seconds = min(
-        policy.quarantine_seconds * BACK_OFF ** min(offences - 1, 16), policy.max_quarantine_seconds
-    )
+    last = node.standing.quarantine_seconds
+    # Nor does a machine that came up broken often mend, so it skips the first, short quarantine.
+    first = policy.quarantine_seconds * (BACK_OFF if verdict.never_worked else 1)
+    seconds = min(BACK_OFF * last or first, policy.max_quarantine_seconds)
     standing = replace(
-        _blamed(node, verdict), state="quarantined", since=now, until=now + seconds, offences=offences
+        _blamed(node, verdict), state="quarantined", since=now, until=now + seconds, quarantine_seconds=seconds
     )
     return Move(standing, "quarantine", f"It will be tried again in {spoken(seconds)}.")
 
 
-def _back(standing: Standing, now: float) -> Standing:
-    state = "probation" if standing.on_probation else "serving"
-    return replace(standing, state=state, since=now, until=inf, tests=())
+def _back(standing: Standing, now: float, open_holds: int = 0) -> Standing:
+    state: State = "probation" if standing.on_probation else "serving"
+    return replace(standing, state=state, since=now, until=inf, tests=(), open_holds=open_holds)
 
 
 def _on_probation(standing: Standing, now: float) -> Standing:
     return _back(replace(standing, on_probation=True, evidence_from=now), now)
 
 
-def given_way(node: Node, because: str, now: float) -> Move:
-    """Back in service without having been cleared, because its place in the budget is needed."""
-    remark = f"{because} {node.name} goes back into service, though it has not been cleared."
-    if node.state == "quarantined":
-        return Move(_on_probation(node.standing, now), "probation", remark, on_evidence=False)
-    return Move(_back(node.standing, now), "release", remark, on_evidence=False)
-
-
-def _from_hold(standing: Standing, verdict: Verdict, now: float, *, testing: bool) -> Move | None:
+def _from_hold(standing: Standing, verdict: Verdict, now: float) -> Move | None:
     if not verdict.unexplained or (verdict.odds < CLEAR_ODDS and not verdict.burning):
         return Move(_back(standing, now), "release", "That clears the node.")
-    waiting = testing or verdict.undecided_tasks or not any(strike.vouched for strike in verdict.unexplained)
-    if now >= standing.until or (not waiting and now >= standing.since + SHORTEST_HOLD_SECONDS):
-        return Move(_back(standing, now), "release", "That is too little to keep it out.")
+    unvouched = not any(strike.vouched for strike in verdict.unexplained)
+    answer_may_come = unvouched or verdict.undecided_tasks or _is_testing(standing, verdict)
+    # On slight evidence a hold is short. If the node goes straight back to eating tasks, the next is longer.
+    in_full = (answer_may_come and verdict.odds >= HOLD_ODDS) or (verdict.burning and standing.open_holds > 0)
+    if _has_waited(standing, now, in_full=in_full):
+        open_holds = standing.open_holds + 1 if verdict.burning else 0
+        return Move(_back(standing, now, open_holds), "release", "That is too little to keep it out.")
     return None
 
 
 def _from_quarantine(standing: Standing, verdict: Verdict, now: float) -> Move | None:
     if now >= standing.until:
-        remark = f"Its quarantine of {spoken(standing.until - standing.since)} is over; one more failure can renew it."
+        remark = f"Its quarantine of {spoken(standing.quarantine_seconds)} is over; one more failure can renew it."
         return Move(_on_probation(standing, now), "probation", remark, on_evidence=False)
     if verdict.odds < CLEAR_ODDS:
-        return Move(
-            replace(_back(standing, now), offences=max(0, standing.offences - 1)),
-            "release",
-            "That clears the node.",
-        )
+        # A quarantine that was wrong is not held against the machine.
+        earlier = standing.quarantine_seconds / BACK_OFF if standing.on_probation else 0.0
+        return Move(replace(_back(standing, now), quarantine_seconds=earlier), "release", "That clears the node.")
     return None
 
 
@@ -192,19 +202,17 @@ def needs_a_look(node: Node, struck: bool) -> bool:
 def next_look(node: Node, verdict: Verdict, now: float) -> float:
     """When time alone may have changed the verdict: a sibling has lived longer, or a hold has lapsed."""
     standing = node.standing
-    moments = [standing.until] if standing.out else []
+    moments = [standing.until]
     if standing.state == "held":
         moments.append(standing.since + SHORTEST_HOLD_SECONDS)
     if standing.state == "probation":
         moments.append(standing.since + PROBATION_SECONDS)
     if standing.refused:
         moments.append(now + MINUTE)
-    if _enough_failures(standing, verdict):
-        latest = max(
-            (strike.attempt for strike in verdict.unexplained), key=lambda attempt: attempt.ended or 0.0
-        )
-        age = now - (latest.ended or 0.0)
-        if standing.out or age < max(10 * MINUTE, 2 * (latest.seconds or 0.0)):
-            # The older the failure, the less one more second shows.
-            moments.append(now + max(1.0, age / 2))
+    if _enough_failures(standing, verdict) and (standing.out or verdict.streak > 1 or verdict.odds >= WATCH_ODDS):
+        latest = max((strike.attempt for strike in verdict.unexplained), key=lambda attempt: attempt.ended or 0.0)
+        age, seconds = now - (latest.ended or 0.0), latest.seconds or 0.0
+        if standing.out or age < max(HOUR, 2 * seconds):
+            # The older the failure, and the longer it took, the less one more second shows.
+            moments.append(now + max(1.0, age / 2, seconds / 4))
     return min((moment for moment in moments if moment > now), default=inf)

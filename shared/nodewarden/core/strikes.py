@@ -1,15 +1,15 @@
-"""Picks the failures that count against a node, and weighs each against its controls."""
+"""Weighs each of a node's failures against its controls."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from nodewarden.core.attempts import Attempt
-from nodewarden.core.baseline import Baseline
+from nodewarden.core.case import Case
 from nodewarden.core.controls import (
-    OWNER_BROKEN,
+    SAME_MOMENT_SECONDS,
     Tally,
     chance_of_failing,
     died_alike,
@@ -19,33 +19,17 @@ from nodewarden.core.controls import (
     trust,
     with_own,
 )
-from nodewarden.core.durations import DAY, MINUTE
-from nodewarden.core.node import Node
-from nodewarden.core.samples import Control, Level
+from nodewarden.core.durations import MINUTE
+from nodewarden.core.samples import Control
 from nodewarden.core.spread import is_outage
-from nodewarden.core.tasks import Run, Task, fingerprint
+from nodewarden.core.tasks import fingerprint
 
-EVIDENCE_SECONDS = DAY
-RERUN_LIVES = 0.5  # the share of a healthy node's failures that were bad luck, and live when run again
+OWNER_BROKEN = 0.2  # the share of failing workloads that are part of a storm of their owner's
+WIDESPREAD_DEATHS = 6
+RERUN_LIVES = 0.7  # the share of a healthy node's failures that were bad luck, and live when run again
 EXPLAINED = 0.5  # a failure that was this likely anywhere is not the node's
 
-_WEIGHED_STRIKES = 16
-_RUN_SECONDS = 5 * MINUTE
-
 Rerun = Literal["none", "lived", "died"]
-
-
-class Case(Struct, frozen=True, kw_only=True):
-    """All that is known about one node's failures."""
-
-    node: Node
-    now: float
-    heard_until: float  # a task whose end has not been reported is taken to have lived until then
-    baseline: Baseline
-    controls: Mapping[tuple[str, int], Mapping[Level, Sequence[Control]]]  # by the failure's key
-    tasks: Mapping[str, Task]
-    others: Mapping[str, Node]  # the nodes on which controls failed
-    out: Mapping[str, bool]  # the other nodes that are out; true if quarantined
 
 
 class Strike(Struct, frozen=True, kw_only=True):
@@ -53,101 +37,62 @@ class Strike(Struct, frozen=True, kw_only=True):
     chance: float  # that a healthy node would have failed it, having failed those before
     explained: bool  # by what happened on other nodes
     siblings: Tally
-    witnesses: tuple[Control, ...]
+    controls: Sequence[Control]
     vouched: bool  # some task of anyone's has started elsewhere since the trouble began, and lived
     rerun: Rerun
-    members: frozenset[int]  # of a wide attempt
-
-
-def evidence(node: Node, now: float) -> list[Attempt]:
-    """The attempts that the node answers for, in order of start."""
-    standing = node.standing
-    # Evidence does not age while the node is out: only new facts may clear it.
-    oldest = (standing.since if standing.out else now) - EVIDENCE_SECONDS
-    return [
-        attempt
-        for attempt in node.own_attempts()
-        if node.evidence_from <= attempt.at <= now and (attempt.ended or now) >= oldest
-    ]
-
-
-def failures_of(attempts: Iterable[Attempt]) -> list[Attempt]:
-    """The latest failures that are each a fact of their own."""
-    failures: dict[str, Attempt] = {}
-    for attempt in attempts:
-        if attempt.outcome == "failed" and not any(_one_blow(attempt, other) for other in failures.values()):
-            failures.setdefault(attempt.task, attempt)  # a task counts once, however often it is retried
-    return list(failures.values())[-_WEIGHED_STRIKES:]
-
-
-def _one_blow(one: Attempt, other: Attempt) -> bool:
-    """Long tasks that die in the same instant were killed by one thing, such as a crash."""
-    lasted = max(one.seconds or 0.0, other.seconds or 0.0)
-    return lasted > MINUTE and abs((one.ended or 0.0) - (other.ended or 0.0)) <= 1.0
 
 
 def weigh(case: Case, failures: Sequence[Attempt], attempts: Sequence[Attempt]) -> list[Strike]:
+    """`attempts` are those of the node's own that may serve as controls."""
     scales = _Scales(case, failures, attempts)
     strikes = [scales.weigh(failure) for failure in failures]
     return [_acquitted(strike, strikes, case) for strike in strikes]
-
-
-def failed_elsewhere(
-    controls: Iterable[Mapping[Level, Sequence[Control]]], tasks: Iterable[Task]
-) -> list[str]:
-    """The nodes whose records tell how far their failures can be trusted."""
-    runs: list[Run | Control] = [run for task in tasks for run in task.runs]
-    runs += [control for found in controls for control in (*found["workload"], *found["owner"])]
-    return list(dict.fromkeys(run.node for run in runs if run.attempt.outcome == "failed"))
 
 
 class _Scales:
     """Weighs the failures of one case, working out what they share only once."""
 
     def __init__(self, case: Case, failures: Sequence[Attempt], attempts: Sequence[Attempt]) -> None:
-        self.case, self.failures, self.attempts = case, failures, attempts
-        self.own = {attempt.key for attempt in case.node.attempts if attempt.width > 1}
-        self.trusts: dict[Control, float] = {}
+        self.case, self.failures = case, failures
+        counted = {failure.key for failure in failures}
+        self.own = [a for a in attempts if a.outcome == "succeeded" or a.key in counted]
+        self.own_wide = {attempt.key for attempt in case.node.attempts if attempt.width > 1}
         self.quarantined = {fingerprint(name) for name, quarantined in case.out.items() if quarantined}
+        self.reruns = [Control(0, run.node, run.attempt) for f in failures for run in case.runs_elsewhere(f.task)]
+        self.resources = {failure.task: failure.resources for failure in failures}
+        self.trusts: dict[tuple[str, str], float] = {}
 
     def weigh(self, failure: Attempt) -> Strike:
         case, found = self.case, self.case.controls[failure.key]
-        since = self._trouble(failure)
-        siblings = self._siblings(failure)
-        cousins = self._elsewhere(c for c in found["owner"] if c.attempt.group != failure.group)
-        strangers = self._elsewhere(found["pool"])
-        of_workload = tally(siblings, failure, since, self.trusts, case.heard_until)
-        of_owner = tally(cousins, failure, since, self.trusts, case.heard_until, cap_workloads=True)
+        trouble, heard_until = self._trouble(failure), case.heard_until
+        tasks = {f.task for f in self.failures if f.group == failure.group}
+        siblings = self._fair([*found["workload"], *(run for run in self.reruns if run.attempt.task in tasks)])
+        cousins = self._fair(control for control in found["owner"] if control.attempt.group != failure.group)
+        strangers = self._fair(found["pool"])
+        of_workload = tally(siblings, failure, trouble, self._trust, heard_until)
+        of_owner = tally(cousins, failure, trouble, self._trust, heard_until, mixed=True)
 
-        earlier = self._earlier(failure)
+        earlier = [a for a in self.own if (a.at, a.key) < (failure.at, failure.key)]
         same = [a for a in earlier if a.group == failure.group]
-        related = [a for a in earlier if a.group != failure.group and a.owner == failure.owner]
+        related = [a for a in earlier if a.owner == failure.owner and a.group != failure.group]
         chance = self._chance(
-            failure,
-            with_own(of_workload, same, failure),
-            with_own(of_owner, related, failure, cap_workloads=True),
+            failure, with_own(of_workload, same, failure), with_own(of_owner, related, failure, mixed=True)
         )
-        alone = self._chance(failure, of_workload, of_owner)
-
         rerun, alibi = self._rerun(failure)
-        members = _members(case.tasks.get(failure.task), failure)
-        if members & self.quarantined or is_outage(strangers, failure, case.heard_until):
+        if case.members(failure) & self.quarantined or is_outage(strangers, failure, heard_until):
             alibi = 1.0
-        if rerun == "lived":
-            chance *= RERUN_LIVES
-        witnesses = tuple(
-            c for c in siblings or cousins if outlived(c.attempt, failure, case.heard_until) > 0
-        )
+        widespread = rerun != "lived" and _is_widespread(of_workload.died_on + of_owner.died_on)
         return Strike(
             attempt=failure,
-            chance=alibi + (1 - alibi) * chance,
-            explained=max(alibi, alone) >= EXPLAINED and rerun != "lived",
+            chance=alibi + (1 - alibi) * chance * (RERUN_LIVES if rerun == "lived" else 1.0),
+            explained=alibi >= EXPLAINED or (widespread and self._chance(failure, of_workload, of_owner) >= EXPLAINED),
             siblings=of_workload,
-            witnesses=witnesses,
-            vouched=of_workload.lived_meanwhile + of_owner.lived_meanwhile >= 1
-            or tally(strangers, failure, since, {}, case.heard_until).lived_meanwhile >= 1,
+            controls=siblings if of_workload.lived else cousins,
+            vouched=any(
+                control.attempt.at >= trouble[0] and outlived(control.attempt, failure, heard_until) == 1
+                for control in (*siblings, *cousins, *strangers)
+            ),
             rerun=rerun,
-            members=members,
         )
 
     def _chance(self, failure: Attempt, of_workload: Tally, of_owner: Tally) -> float:
@@ -156,84 +101,62 @@ class _Scales:
         broken = chance_of_failing(of_owner, OWNER_BROKEN * failing, failing)
         return chance_of_failing(of_workload, broken, stray)
 
-    def _earlier(self, failure: Attempt) -> list[Attempt]:
-        return [
-            attempt
-            for attempt in self.attempts
-            if (attempt.at, attempt.key) < (failure.at, failure.key)
-            and (attempt.outcome == "succeeded" or attempt in self.failures)
-        ]
-
     def _trouble(self, failure: Attempt) -> tuple[float, float]:
-        """The first and last start in the run of the owner's failures that this one is part of."""
-        near = [
-            f.at for f in self.failures if f.owner == failure.owner and abs(f.at - failure.at) <= _RUN_SECONDS
-        ]
-        return min(near), max(near)
+        """From the first start to the last, in the run of the owner's failures that this one is part of."""
+        seconds = failure.seconds or 0.0
+        run = [f.at for f in self.failures if f.owner == failure.owner and abs(f.at - failure.at) <= MINUTE]
+        return min(run) - seconds - SAME_MOMENT_SECONDS, max(run) + seconds
 
-    def _siblings(self, failure: Attempt) -> list[Control]:
-        """The workload's sample, and the other runs of the tasks that failed here."""
-        resources = {f.task: f.resources for f in self.failures if f.group == failure.group}
-        runs = [Control(0, run.node, run.attempt) for task in resources for run in self._other_runs(task)]
-        return self._elsewhere(
-            control
-            for control in (*self.case.controls[failure.key]["workload"], *runs)
-            if resources.get(control.attempt.task, control.attempt.resources) == control.attempt.resources
-        )
-
-    def _elsewhere(self, controls: Iterable[Control]) -> list[Control]:
+    def _fair(self, controls: Iterable[Control]) -> list[Control]:
+        """Each attempt once, without those that ran on this node too or were retried with other resources."""
         found: dict[tuple[str, int], Control] = {}
         for control in controls:
             attempt = control.attempt
-            if control.node == self.case.node.name or (attempt.width > 1 and attempt.key in self.own):
-                continue
-            if attempt.outcome != "running" or attempt.key not in found:
-                found[attempt.key] = control
-            if attempt.outcome == "failed" and control not in self.trusts:
-                self.trusts[control] = trust(
-                    self.case.others.get(control.node), attempt, self.case.heard_until
-                )
+            key = attempt.task, attempt.number
+            same_resources = self.resources.get(attempt.task, attempt.resources) == attempt.resources
+            if same_resources and key not in self.own_wide and (attempt.ended is not None or key not in found):
+                found[key] = control
         return list(found.values())
 
-    def _other_runs(self, task: str) -> list[Run]:
-        return _other_runs(self.case, task)
+    def _trust(self, control: Control) -> float:
+        key = control.node, control.attempt.task
+        if key not in self.trusts:
+            self.trusts[key] = trust(self.case.others.get(control.node), control.attempt, self.case.heard_until)
+        return self.trusts[key]
 
     def _rerun(self, failure: Attempt) -> tuple[Rerun, float]:
         """How the same task fared on other nodes, and how surely that clears this one."""
-        case = self.case
-        runs = [run for run in self._other_runs(failure.task) if run.attempt.resources == failure.resources]
-        if any(outlived(run.attempt, failure, case.heard_until) == 1 for run in runs):
+        runs = self._fair(run for run in self.reruns if run.attempt.task == failure.task)
+        if any(outlived(run.attempt, failure, self.case.heard_until) == 1 for run in runs):
             return "lived", 0.0
-        alibi = max(
-            (
-                died_alike(run.attempt, failure)
-                * trust(case.others.get(run.node), run.attempt, case.heard_until)
-                for run in runs
-                if run.attempt.outcome == "failed"
-            ),
-            default=0.0,
-        )
+        failed = (run for run in runs if run.attempt.outcome == "failed")
+        alibi = max((died_alike(run.attempt, failure) * self._trust(run) for run in failed), default=0.0)
         return ("died", alibi) if alibi >= EXPLAINED else ("none", 0.0)
 
 
-def _other_runs(case: Case, task: str) -> list[Run]:
-    name = case.node.name
-    runs = case.tasks[task].runs if task in case.tasks else ()
-    return [run for run in runs if run.node != name and fingerprint(name) not in run.members]
+def _is_widespread(died_on: Sequence[str]) -> bool:
+    """A few scattered deaths make a failure less telling, but do not explain it.
 
-
-def _members(task: Task | None, failure: Attempt) -> frozenset[int]:
-    runs = task.runs if task else ()
-    return frozenset(member for run in runs if run.attempt.number == failure.number for member in run.members)
+    Broken tasks would have gone on dying on those nodes. And where starts are not reported, the quick deaths
+    of a flaky workload are all that can be seen of it for a while.
+    """
+    return len(set(died_on)) < len(died_on) or len(died_on) >= WIDESPREAD_DEATHS
 
 
 def _acquitted(strike: Strike, strikes: Sequence[Strike], case: Case) -> Strike:
-    """When a workload's reruns mostly died elsewhere too, its failures up to then are its own."""
-    same = [other for other in strikes if other.attempt.group == strike.attempt.group]
-    died = [other for other in same if other.rerun == "died"]
-    if len(died) <= sum(other.rerun == "lived" for other in same):
+    """When the reruns of such tasks mostly died elsewhere too, the failures up to then are the tasks' own."""
+    alike = [other for other in strikes if other.rerun != "none" and _alike(strike, other)]
+    died = [other for other in alike if other.rerun == "died"]
+    if 2 * len(died) <= len(alike):
         return strike
-    until = max(run.attempt.ended or 0.0 for other in died for run in _other_runs(case, other.attempt.task))
+    until = max(run.attempt.ended or 0.0 for other in died for run in case.runs_elsewhere(other.attempt.task))
     if strike.rerun == "died" or strike.attempt.at <= until:
         return replace(strike, chance=1.0, explained=True)
     return strike
+
+
+def _alike(one: Strike, other: Strike) -> bool:
+    """Of one workload, or one owner's and of workloads that have never been seen to work."""
+    if one.attempt.group == other.attempt.group:
+        return True
+    return one.attempt.owner == other.attempt.owner and not (one.siblings.lived or other.siblings.lived)

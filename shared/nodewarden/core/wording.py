@@ -1,6 +1,6 @@
 """Puts a verdict into a record of evidence and a plain sentence."""
 
-from nodewarden.core.controls import lived_seconds
+from nodewarden.core.controls import lived_seconds, outlived
 from nodewarden.core.decisions import Evidence, Exhibit
 from nodewarden.core.durations import spoken
 from nodewarden.core.judge import Verdict
@@ -8,8 +8,14 @@ from nodewarden.core.strikes import Strike
 from nodewarden.core.text import counted
 
 
-def evidence_of(verdict: Verdict, heard_until: float) -> Evidence:
-    witnesses = {control.attempt.key: control for strike in verdict.strikes for control in strike.witnesses}
+def evidence_of(verdict: Verdict) -> Evidence:
+    heard_until = verdict.heard_until
+    witnesses = {
+        control.attempt.key: control
+        for strike in verdict.strikes
+        for control in strike.controls
+        if outlived(control.attempt, strike.attempt, heard_until) > 0
+    }
     lives = [
         lived_seconds(c.attempt, heard_until) for c in witnesses.values() if c.attempt.outcome != "succeeded"
     ]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from nodewarden.core.attempts import Attempt
+from nodewarden.core.case import Case, failed_elsewhere, nearest
 from nodewarden.core.node import Node
 from nodewarden.core.samples import Control, Level, Sample, minute_of, subjects
-from nodewarden.core.strikes import Case, failed_elsewhere
 from nodewarden.core.tasks import Task
 from nodewarden.engine import keys
 from nodewarden.engine.invocation import Invocation
@@ -26,7 +26,7 @@ class Cases:
         call, ledger = self.call, self.call.ledger
         controls = {
             failure.key: {
-                level: self._around(node.pool, level, subject, minute_of(failure))
+                level: nearest(self._around(node.pool, level, subject, minute_of(failure)), node.name, failure.at)
                 for level, subject in subjects(failure)
             }
             for failure in failures

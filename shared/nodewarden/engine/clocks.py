@@ -7,7 +7,7 @@ from statistics import median_low
 from nodewarden.core.durations import HOUR, spoken
 from nodewarden.core.events import Event
 from nodewarden.core.schedule import Clock
-from nodewarden.core.strikes import EVIDENCE_SECONDS
+from nodewarden.core.case import EVIDENCE_SECONDS
 from nodewarden.engine import keys
 from nodewarden.engine.engine import Engine
 from nodewarden.engine.ledger import Ledger

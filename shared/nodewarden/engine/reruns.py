@@ -14,7 +14,7 @@ from nodewarden.engine import keys
 from nodewarden.engine.cases import Cases
 from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS, RETRY_SECONDS, Invocation
 
-_TESTS = 3
+_TESTS = 2
 _VICTIMS_AT_ONCE = 16
 
 
@@ -26,7 +26,9 @@ def _may_rerun(call: Invocation, pool: str, task: Task | None, failure: Attempt)
 
 def choose_tests(call: Invocation, pool: str, verdict: Verdict) -> tuple[str, ...]:
     """The victims to rerun for a hold: the quickest to die, as they are the quickest to tell."""
-    failures = sorted((strike.attempt for strike in verdict.unexplained), key=lambda a: a.seconds or 0.0)
+    # A wide task would only die again on the member that is really at fault.
+    narrow = (strike.attempt for strike in verdict.unexplained if strike.attempt.width == 1)
+    failures = sorted(narrow, key=lambda attempt: attempt.seconds or 0.0)
     eligible = [
         f for f in failures if _may_rerun(call, pool, call.ledger.get(keys.task(pool, f.task), Task), f)
     ]

@@ -7,13 +7,13 @@ from math import inf
 from msgspec.structs import replace
 
 from nodewarden.core import life, moves
-from nodewarden.core.budget import Place, displaced_by, weakest_first
-from nodewarden.core.decisions import Decision, Evidence
+from nodewarden.core.budget import Budget, Place, displaced_by, weakest_first
+from nodewarden.core.case import evidence, failures_of
+from nodewarden.core.decisions import Decision
 from nodewarden.core.judge import Verdict, judge
 from nodewarden.core.life import Move
 from nodewarden.core.node import Node
 from nodewarden.core.pool import Listed
-from nodewarden.core.strikes import evidence, failures_of
 from nodewarden.core.wording import evidence_of
 from nodewarden.engine import incidents, keys, places, reruns
 from nodewarden.engine.cases import Cases
@@ -24,22 +24,23 @@ class Reviews:
     def __init__(self, call: Invocation, cases: Cases, pool: str) -> None:
         self.call, self.cases, self.pool = call, cases, pool
         self.policy = call.settings.policy(pool)
+        self._verdicts: dict[str, tuple[tuple[Node, Budget], Verdict]] = {}
 
     def review_all(self, names: Sequence[str]) -> None:
         """Those that are out first, as they may free a place. Then the likeliest suspect first."""
         nodes = [self.call.node(self.pool, name) for name in names]
         if len(nodes) > 1:
-            nodes.sort(key=lambda node: -inf if node.standing.out else -self._judge(node)[0].odds)
+            nodes.sort(key=lambda node: -inf if node.standing.out else -self._judge(node).odds)
         for node in nodes:
             self.review(node.name)
 
     def review(self, name: str) -> None:
-        self._commit(name, lambda node: self._moved(node, life.overruled(node), Evidence()))
+        self._commit(name, lambda node: self._moved(node, life.overruled(node)))
         verdict, guilty = Verdict(), False
 
         def decide(node: Node) -> Node:
             nonlocal verdict, guilty
-            verdict, proof = self._judge(node)
+            verdict = self._judge(node)
             move = life.next_move(node, verdict, self.policy, self.call.now)
             guilty = move is not None and move.kind == "quarantine"
             if move and move.kind == "hold":
@@ -49,7 +50,7 @@ class Reviews:
                 move = None if node.standing.refused else moves.refusal(node)
             elif node.standing.refused:
                 node = replace(node, standing=replace(node.standing, refused=False))
-            node = self._moved(node, move, proof)
+            node = self._moved(node, move, verdict)
             return replace(node, look_at=life.next_look(node, verdict, self.call.now))
 
         before, node = self._commit(name, decide)
@@ -68,16 +69,19 @@ class Reviews:
             if self.call.node(self.pool, place.node).look_at <= self.call.now:
                 self.review(place.node)
             else:
-                self._commit(place.node, lambda node: self._moved(node, life.overruled(node), Evidence()))
+                self._commit(place.node, lambda node: self._moved(node, life.overruled(node)))
         taken = weakest_first(self.call.budget(self.pool))
         excess = len(taken) - places.allowed(self.call, self.pool, len(taken)) if taken else 0
         for place in taken[:excess] if excess > 0 else ():
             self._give_way(place.node, "The pool has shrunk, and its budget with it.")
 
-    def _judge(self, node: Node) -> tuple[Verdict, Evidence]:
-        case = self.cases.gather(node, failures_of(evidence(node, self.call.now)))
-        verdict = judge(case)
-        return verdict, evidence_of(verdict, case.heard_until)
+    def _judge(self, node: Node) -> Verdict:
+        facts = node, self.call.budget(self.pool)
+        known = self._verdicts.get(node.name)
+        if known is None or known[0] != facts:
+            known = facts, judge(self.cases.gather(node, failures_of(evidence(node, self.call.now))))
+            self._verdicts[node.name] = known
+        return known[1]
 
     def _has_place(self, node: Node, move: Move, verdict: Verdict) -> bool:
         place = Place(node.name, verdict.odds, move.kind == "quarantine", node.decisions + 1, self.call.now)
@@ -93,18 +97,18 @@ class Reviews:
         def change(node: Node) -> Node:
             if not node.standing.out or (holds_only and node.state != "held"):
                 return node
-            return self._moved(node, life.given_way(node, because, self.call.now), Evidence())
+            return self._moved(node, life.given_way(node, because, self.call.now))
 
         self._commit(name, change)
 
-    def _moved(self, node: Node, move: Move | None, proof: Evidence) -> Node:
+    def _moved(self, node: Node, move: Move | None, verdict: Verdict | None = None) -> Node:
         if move is None:
             return moves.with_action_due(node, self.policy, self.call.now)
         # The record holds only the latest decision, so that one must be on file before it is replaced.
         self._file(node.decision)
         noted = keys.listed(keys.noted(self.pool), node.name)
         self.call.ledger.renew(noted, Listed(node.name), self.call.forget_at(self.pool))
-        return moves.with_move(node, move, proof, self.policy, self.call.now)
+        return moves.with_move(node, move, evidence_of(verdict or Verdict()), self.policy, self.call.now)
 
     def _commit(self, name: str, change: Callable[[Node], Node]) -> tuple[Node, Node]:
         """Writes the node, then acts. Whoever stamps an owed action with the time is the one to perform it."""
