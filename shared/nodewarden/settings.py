@@ -29,7 +29,7 @@ class _PoolSettings(_Table):
     reruns: bool | None = None
     rerun_within_minutes: Annotated[_Positive, Field(le=24 * 60)] = 120
     hold_minutes: Annotated[_Positive, Field(le=60)] = 5
-    quarantine_minutes: _Positive = 30
+    quarantine_minutes: _Positive = 120
     # A quarantined node is still judged, so its quarantine must not outlast the records of its controls.
     max_quarantine_hours: Annotated[_Positive, Field(le=24)] = 24
     max_out_percent: Annotated[_Positive, Field(le=20)] = 20
@@ -63,18 +63,28 @@ class SlurmSettings(_Table):
 
 
 class _File(_PoolSettings):
+    state: Annotated[str, Field(min_length=1)] | None = None
     max_time_jump_days: _Positive = 180
     slurm: SlurmSettings = SlurmSettings()
     pools: dict[str, _PoolSettings] = {}
 
 
 class Settings:
-    def __init__(self, table: dict[str, Any] | None = None, *, default_mode: Mode = "observe") -> None:
+    def __init__(
+        self,
+        table: dict[str, Any] | None = None,
+        *,
+        default_mode: Mode = "observe",
+        dry: bool = False,
+        folder: Path = Path(),
+    ) -> None:
+        """`dry` observes every pool, whatever the file says. Paths are relative to `folder`."""
         try:
             self._file = _File.model_validate(table or {})
         except ValidationError as error:
             raise SettingsError("; ".join(map(_complaint, error.errors()))) from error
-        self._default_mode = default_mode
+        self._default_mode, self._dry = default_mode, dry
+        self.state = folder / Path(self._file.state).expanduser() if self._file.state else None
         self.slurm = self._file.slurm
         self.max_time_jump_seconds = self._file.max_time_jump_days * DAY
         self._default = self._policy(self._file, "")
@@ -106,7 +116,7 @@ class Settings:
                 f" max_quarantine_hours ({chosen.max_quarantine_hours:g})"
             )
         return Policy(
-            mode=mode,
+            mode="observe" if self._dry else mode,
             paused=chosen.paused,
             reruns=mode == "repair" if chosen.reruns is None else chosen.reruns,
             rerun_within_seconds=chosen.rerun_within_minutes * MINUTE,
@@ -121,13 +131,13 @@ class Settings:
         )
 
 
-def load_settings(path: Path | None, *, default_mode: Mode = "observe") -> Settings:
+def load_settings(path: Path | None, *, default_mode: Mode = "observe", dry: bool = False) -> Settings:
     if path is None:
-        return Settings(default_mode=default_mode)
+        return Settings(default_mode=default_mode, dry=dry)
     try:
         raw = path.read_bytes()
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return Settings(tomllib.loads(text), default_mode=default_mode)
+        return Settings(tomllib.loads(text), default_mode=default_mode, dry=dry, folder=path.parent)
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from error
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:

@@ -37,7 +37,9 @@ class Case(Struct, frozen=True, kw_only=True):
     def members(self, failure: Attempt) -> frozenset[int]:
         """The nodes of a wide attempt."""
         runs = self.tasks[failure.task].runs if failure.task in self.tasks else ()
-        return frozenset(member for run in runs if run.attempt.number == failure.number for member in run.members)
+        return frozenset(
+            member for run in runs if run.attempt.number == failure.number for member in run.members
+        )
 
 
 def evidence(node: Node, now: float) -> list[Attempt]:
@@ -60,7 +62,9 @@ def failures_of(attempts: Iterable[Attempt]) -> list[Attempt]:
 def _same_blow(failure: Attempt, earlier: Iterable[Attempt]) -> bool:
     """Long tasks that die in the same instant were killed by one thing, such as a crash."""
     ended = failure.ended or 0.0
-    return any(abs(ended - (other.ended or 0.0)) <= 1.0 and (other.seconds or 0.0) > MINUTE for other in earlier)
+    return any(
+        abs(ended - (other.ended or 0.0)) <= 1.0 and (other.seconds or 0.0) > MINUTE for other in earlier
+    )
 
 
 def nearest(controls: Iterable[Control], node: str, at: float) -> list[Control]:

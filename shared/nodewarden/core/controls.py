@@ -7,13 +7,14 @@ from math import exp, inf, lgamma, log
 from msgspec import Struct
 
 from nodewarden.core.attempts import Attempt
+from nodewarden.core.durations import MINUTE
 from nodewarden.core.node import Node
 from nodewarden.core.samples import PER_NODE, Control
 
 # A failure on another node counts for as much as that node can be trusted: bad nodes give each other alibis.
-TRUST_WORKING = 1.0
-TRUST_FAILING = 0.7  # it has worked, but has only failed since
-TRUST_UNPROVEN = 0.15
+TRUST_WORKING = 1.0  # it has run a task well since
+TRUST_FAILING = 0.7  # it has, but not since
+TRUST_UNPROVEN = 0.15  # it never has, or is failing everyone's tasks
 DOUBTED_DEATHS = 1.0  # beside siblings that live, all deaths on doubtful nodes count as this many
 
 SLIPS_THROUGH = 0.03  # the chance that one task of a broken workload lives all the same
@@ -21,12 +22,14 @@ CHANCE_WEIGHT = 6.0  # how many siblings it takes to outweigh the pool's rate of
 STALE_WITNESSES = 1.0  # all that started before the trouble count as this many: things may have changed
 
 SAME_MOMENT_SECONDS = 2.0  # Slurm reports whole seconds
+_PROVING_SECONDS = 3.0
 
 
 class Tally(Struct, frozen=True):
     died: float = 0.0
     lived: float = 0.0
     lived_meanwhile: float = 0.0  # those of `lived` that show that the trouble was not everywhere
+    died_before: float = 0.0  # those of `died` that started before the trouble
     died_on: tuple[str, ...] = ()  # a name for each death on a node that has not been found guilty
 
 
@@ -61,21 +64,25 @@ def died_alike(attempt: Attempt, failure: Attempt) -> float:
 
 def trust(node: Node | None, failure: Attempt, heard_until: float) -> float:
     """How far a failure on this node shows that the task, and not the node, was at fault."""
+    if failure.width > 1:
+        return TRUST_WORKING  # whichever of its members is to blame, it is not the suspect
     if node is None:
         return TRUST_UNPROVEN
     if node.standing.state == "quarantined" or node.standing.on_probation:
         return 0.0
-    worked_at, failures_since = node.worked_at, 0
+    worked_at, failed_since = node.worked_at, []
     for attempt in reversed(node.attempts):
-        if attempt.at <= worked_at:
+        if attempt.at <= worked_at or not node.machine.ran(attempt.instance, attempt.at):
             break
         if attempt.outcome == "failed":
-            failures_since += 1
-        elif outlived(attempt, failure, heard_until) == 1 and node.machine.ran(attempt.instance, attempt.at):
+            failed_since.append(attempt.owner)
+        elif outlived(attempt, failure, heard_until - _PROVING_SECONDS) == 1:
             worked_at = attempt.at
-    if worked_at == -inf:
+    if worked_at >= failure.at - SAME_MOMENT_SECONDS:
+        return TRUST_WORKING
+    if worked_at == -inf or len(set(failed_since)) > 2:
         return TRUST_UNPROVEN
-    return TRUST_WORKING if failures_since < 2 or worked_at >= failure.at - SAME_MOMENT_SECONDS else TRUST_FAILING
+    return TRUST_FAILING
 
 
 def tally(
@@ -93,14 +100,19 @@ def tally(
     per_workload: dict[str, float] = {}
     for control in controls:
         attempt = control.attempt
-        vote = died_alike(attempt, failure) if attempt.outcome == "failed" else outlived(attempt, failure, heard_until)
+        vote = (
+            died_alike(attempt, failure)
+            if attempt.outcome == "failed"
+            else outlived(attempt, failure, heard_until)
+        )
         if vote:
             votes.append((control, vote))
             per_node[control.node] = per_node.get(control.node, 0.0) + vote
             if mixed:
                 per_workload[attempt.group] = per_workload.get(attempt.group, 0.0) + vote
-    died = doubted = before = during = after = 0.0
+    died = doubted = died_before = before = during = after = 0.0
     died_on = []
+    deaths = Counter(control.node for control, _ in votes if control.attempt.outcome == "failed")
     for control, vote in votes:
         attempt = control.attempt
         crowd = max(per_node[control.node], per_workload[attempt.group]) if mixed else per_node[control.node]
@@ -109,7 +121,10 @@ def tally(
             trusted = trust_in(control)
             if vote == 1 and trusted:
                 died_on.append(control.node)
-            if trusted == TRUST_WORKING or (mixed and trusted == TRUST_FAILING):
+            died_before += weight * trusted * (attempt.at < trouble[0] - MINUTE)
+            if trusted == TRUST_WORKING or (
+                trusted == TRUST_FAILING and (mixed or deaths[control.node] == 1)
+            ):
                 died += weight * trusted
             else:
                 doubted += weight * trusted
@@ -119,9 +134,10 @@ def tally(
             during += weight
         else:
             after += weight
-    died += doubted - max(0.0, doubted - DOUBTED_DEATHS) * min(1.0, during / PER_NODE)
-    # Where other nodes failed too, what lived afterwards may only show that the trouble has passed.
-    return Tally(died, before + during + after, during + after * max(0.0, 1 - died), tuple(died_on))
+    # Where good nodes failed too, what lived afterwards may only show that the trouble has passed.
+    meanwhile = during + after * max(0.0, 1 - died)
+    died += doubted - max(0.0, doubted - DOUBTED_DEATHS) * min(1.0, meanwhile / PER_NODE)
+    return Tally(died, before + during + after, meanwhile, died_before, tuple(died_on))
 
 
 def with_own(others: Tally, earlier: Sequence[Attempt], failure: Attempt, *, mixed: bool = False) -> Tally:
@@ -135,7 +151,7 @@ def with_own(others: Tally, earlier: Sequence[Attempt], failure: Attempt, *, mix
         weight = 1 / sizes[attempt.group] if sizes else 1.0
         died += weight * died_alike(attempt, failure)
         lived += weight * (attempt.outcome == "succeeded")
-    return Tally(died, lived, others.lived_meanwhile)
+    return Tally(died, lived, others.lived_meanwhile, others.died_before)
 
 
 def chance_of_failing(seen: Tally, broken: float, stray: float) -> float:
@@ -144,7 +160,9 @@ def chance_of_failing(seen: Tally, broken: float, stray: float) -> float:
     Either they are all broken for now (prior chance `broken`), or each fails by chance, at a rate that
     is Beta-distributed around `stray`. The tally weighs the two against each other.
     """
-    contradictions = seen.lived_meanwhile + min(seen.lived - seen.lived_meanwhile, STALE_WITNESSES)
+    contradictions = seen.lived_meanwhile + min(
+        seen.lived - seen.lived_meanwhile, STALE_WITNESSES + seen.died_before
+    )
     if_broken = log(broken) + contradictions * log(SLIPS_THROUGH)
     fail, live = CHANCE_WEIGHT * stray, CHANCE_WEIGHT * (1 - stray)
     if_chance = log(1 - broken) + _log_beta(fail + seen.died, live + seen.lived) - _log_beta(fail, live)

@@ -44,4 +44,3 @@ class Decision(Struct, frozen=True, tag="decision"):
     why: str
     evidence: Evidence
     enforced: bool
-    was_out: bool

@@ -100,7 +100,8 @@ def judge(case: Case) -> Verdict:
             for attempt in attempts
         ),
         suspects=max(1, len(shared)),
-        waits_its_turn=bool(unexplained) and all(case.members(strike.attempt) & held for strike in unexplained),
+        waits_its_turn=bool(unexplained)
+        and all(case.members(strike.attempt) & held for strike in unexplained),
     )
 
 
@@ -118,7 +119,8 @@ def _steps(
             steps.append(_Step(attempt, strike, ratios))
         elif weight := outlived(attempt, typical, case.heard_until):
             steps.append(_Step(attempt, None, tuple(weight * log(1 - kills) for kills, _ in KILL_RATES)))
-    return steps
+    # Of tasks that started together, one that lived shows that no fault came between them.
+    return sorted(steps, key=lambda step: (step.attempt.at, step.strike is None))
 
 
 def _odds_from_the_start(case: Case) -> float:

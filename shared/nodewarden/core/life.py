@@ -14,23 +14,24 @@ from msgspec.structs import replace
 from nodewarden.core.controls import horizon
 from nodewarden.core.decisions import DecisionKind
 from nodewarden.core.durations import HOUR, MINUTE, spoken
-from nodewarden.core.judge import Verdict
+from nodewarden.core.judge import BURN_STREAK, Verdict
 from nodewarden.core.machines import short_id
 from nodewarden.core.node import Node, Standing, State
 from nodewarden.core.policy import Policy
 
 # The odds of a fault at which a node is moved. A wrong hold costs about a minute, and a wrong quarantine
-# half an hour. Clearing takes less than holding did, so that no node flaps.
-QUARANTINE_ODDS = 20.0
-PARTIAL_QUARANTINE_ODDS = 200.0  # for a node that also runs tasks well, which bad luck can mimic
+# hours. Clearing takes less than holding did, so that no node flaps.
+CERTAIN_ODDS = 200.0  # quarantine at once
+QUARANTINE_ODDS = 20.0  # quarantine after a hold, unless it also runs tasks well, which bad luck can mimic
 HOLD_ODDS = 3.0
 URGENT_HOLD_ODDS = 0.3  # for a node whose latest tasks all died quickly: each second of doubt costs another
 CLEAR_ODDS = 0.1
+DOUBT_ODDS = 1.0  # a quarantine ends once the node is more likely sound than not
 WATCH_ODDS = 0.01
 
 SHORTEST_HOLD_SECONDS = MINUTE  # unless the node is cleared
-HOLD_BACK_OFF = 4  # each hold that follows an unanswered one is this many times as long
-BACK_OFF = 8  # likewise each quarantine: a fault that has outlasted one seldom passes by itself
+BACK_OFF = 4  # each further quarantine, or unanswered hold, is this many times as long as the last
+TEST_DELAY_SECONDS = 5.0
 PROBATION_TASKS = 8
 PROBATION_SECONDS = HOUR
 
@@ -97,23 +98,24 @@ def _enough_failures(standing: Standing, verdict: Verdict) -> bool:
 def _is_suspect(standing: Standing, verdict: Verdict) -> bool:
     if not _enough_failures(standing, verdict) or verdict.waits_its_turn:
         return False
-    # What one hold could not settle is no ground for another.
-    if all((strike.attempt.ended or 0.0) <= standing.since for strike in verdict.unexplained):
+    # What one hold has dealt with is no ground for another.
+    fresh = sum((strike.attempt.ended or 0.0) > standing.since for strike in verdict.unexplained)
+    if fresh < (BURN_STREAK if standing.cleared and verdict.odds < HOLD_ODDS else 1):
         return False
     return verdict.burning or verdict.odds >= (URGENT_HOLD_ODDS if verdict.streak > 1 else HOLD_ODDS)
 
 
 def _is_guilty(standing: Standing, verdict: Verdict, now: float) -> bool:
     strikes = verdict.unexplained
-    needed = PARTIAL_QUARANTINE_ODDS if verdict.survivors and not standing.on_probation else QUARANTINE_ODDS
-    if verdict.odds < needed or not _enough_failures(standing, verdict):
+    if verdict.odds < QUARANTINE_ODDS or not _enough_failures(standing, verdict):
         return False
     # The siblings of a quick death need a moment to die too.
     if now < min(strike.attempt.at + min(horizon(strike.attempt), 30.0) for strike in strikes):
         return False
     if standing.on_probation:
         return True
-    if verdict.suspects > 1:
+    was_held = standing.state == "held" and _has_waited(standing, now, in_full=False)
+    if verdict.suspects > 1 or (verdict.odds < CERTAIN_ODDS and (verdict.survivors or not was_held)):
         return False
     if any(strike.rerun == "lived" for strike in strikes):
         return True
@@ -122,15 +124,17 @@ def _is_guilty(standing: Standing, verdict: Verdict, now: float) -> bool:
     if len({strike.attempt.owner for strike in strikes} - {""}) > 1:
         return True
     # One owner's failures may be a range of bad inputs. Only reruns can tell, so they get the whole hold.
-    return standing.state == "held" and _has_waited(standing, now, in_full=_is_testing(standing, verdict))
+    return was_held and _has_waited(standing, now, in_full=_is_testing(standing, verdict))
 
 
 def _is_testing(standing: Standing, verdict: Verdict) -> bool:
-    return any(strike.rerun == "none" and strike.attempt.task in standing.tests for strike in verdict.unexplained)
+    return any(
+        strike.rerun == "none" and strike.attempt.task in standing.tests for strike in verdict.unexplained
+    )
 
 
 def _shortest_hold(standing: Standing) -> float:
-    return float(SHORTEST_HOLD_SECONDS * HOLD_BACK_OFF ** min(standing.open_holds, 8))
+    return float(SHORTEST_HOLD_SECONDS * BACK_OFF ** min(standing.open_holds, 8))
 
 
 def _has_waited(standing: Standing, now: float, *, in_full: bool) -> bool:
@@ -148,14 +152,20 @@ def _quarantine(node: Node, verdict: Verdict, policy: Policy, now: float) -> Mov
     first = policy.quarantine_seconds * (BACK_OFF if verdict.never_worked else 1)
     seconds = min(BACK_OFF * last or first, policy.max_quarantine_seconds)
     standing = replace(
-        _blamed(node, verdict), state="quarantined", since=now, until=now + seconds, quarantine_seconds=seconds
+        _blamed(node, verdict),
+        state="quarantined",
+        since=now,
+        until=now + seconds,
+        quarantine_seconds=seconds,
     )
     return Move(standing, "quarantine", f"It will be tried again in {spoken(seconds)}.")
 
 
-def _back(standing: Standing, now: float, open_holds: int = 0) -> Standing:
+def _back(standing: Standing, now: float, open_holds: int = 0, *, cleared: bool = False) -> Standing:
     state: State = "probation" if standing.on_probation else "serving"
-    return replace(standing, state=state, since=now, until=inf, tests=(), open_holds=open_holds)
+    return replace(
+        standing, state=state, since=now, until=inf, tests=(), open_holds=open_holds, cleared=cleared
+    )
 
 
 def _on_probation(standing: Standing, now: float) -> Standing:
@@ -163,8 +173,8 @@ def _on_probation(standing: Standing, now: float) -> Standing:
 
 
 def _from_hold(standing: Standing, verdict: Verdict, now: float) -> Move | None:
-    if not verdict.unexplained or (verdict.odds < CLEAR_ODDS and not verdict.burning):
-        return Move(_back(standing, now), "release", "That clears the node.")
+    if not verdict.unexplained or (verdict.odds < CLEAR_ODDS and verdict.streak < 2):
+        return Move(_back(standing, now, cleared=True), "release", "That clears the node.")
     unvouched = not any(strike.vouched for strike in verdict.unexplained)
     answer_may_come = unvouched or verdict.undecided_tasks or _is_testing(standing, verdict)
     # On slight evidence a hold is short. If the node goes straight back to eating tasks, the next is longer.
@@ -177,12 +187,18 @@ def _from_hold(standing: Standing, verdict: Verdict, now: float) -> Move | None:
 
 def _from_quarantine(standing: Standing, verdict: Verdict, now: float) -> Move | None:
     if now >= standing.until:
-        remark = f"Its quarantine of {spoken(standing.quarantine_seconds)} is over; one more failure can renew it."
+        remark = (
+            f"Its quarantine of {spoken(standing.quarantine_seconds)} is over; one more failure can renew it."
+        )
         return Move(_on_probation(standing, now), "probation", remark, on_evidence=False)
-    if verdict.odds < CLEAR_ODDS:
+    if verdict.odds < DOUBT_ODDS:
         # A quarantine that was wrong is not held against the machine.
         earlier = standing.quarantine_seconds / BACK_OFF if standing.on_probation else 0.0
-        return Move(replace(_back(standing, now), quarantine_seconds=earlier), "release", "That clears the node.")
+        return Move(
+            replace(_back(standing, now, cleared=True), quarantine_seconds=earlier),
+            "release",
+            "That clears the node.",
+        )
     return None
 
 
@@ -190,6 +206,12 @@ def _has_served_probation(node: Node, now: float) -> bool:
     since = node.standing.since
     successes = sum(attempt.outcome == "succeeded" and attempt.at >= since for attempt in node.own_attempts())
     return successes >= PROBATION_TASKS and now >= since + PROBATION_SECONDS
+
+
+def is_time_to_test(node: Node, verdict: Verdict, now: float) -> bool:
+    """With siblings to go by there is no hurry, and a moment's wait lets other bad nodes be held first."""
+    unhurried = any(strike.siblings.lived_meanwhile >= 1 for strike in verdict.unexplained)
+    return node.state == "held" and now >= node.standing.since + TEST_DELAY_SECONDS * unhurried
 
 
 def needs_a_look(node: Node, struck: bool) -> bool:
@@ -204,13 +226,17 @@ def next_look(node: Node, verdict: Verdict, now: float) -> float:
     standing = node.standing
     moments = [standing.until]
     if standing.state == "held":
-        moments.append(standing.since + SHORTEST_HOLD_SECONDS)
+        moments += [standing.since + TEST_DELAY_SECONDS, standing.since + SHORTEST_HOLD_SECONDS]
     if standing.state == "probation":
         moments.append(standing.since + PROBATION_SECONDS)
     if standing.refused:
         moments.append(now + MINUTE)
-    if _enough_failures(standing, verdict) and (standing.out or verdict.streak > 1 or verdict.odds >= WATCH_ODDS):
-        latest = max((strike.attempt for strike in verdict.unexplained), key=lambda attempt: attempt.ended or 0.0)
+    if _enough_failures(standing, verdict) and (
+        standing.out or verdict.streak > 1 or verdict.odds >= WATCH_ODDS
+    ):
+        latest = max(
+            (strike.attempt for strike in verdict.unexplained), key=lambda attempt: attempt.ended or 0.0
+        )
         age, seconds = now - (latest.ended or 0.0), latest.seconds or 0.0
         if standing.out or age < max(HOUR, 2 * seconds):
             # The older the failure, and the longer it took, the less one more second shows.

@@ -22,7 +22,6 @@ def with_move(node: Node, move: Move, evidence: Evidence, policy: Policy, now: f
         why=why,
         evidence=evidence if move.on_evidence else Evidence(),
         enforced=policy.acts or node.drained,
-        was_out=node.standing.out,
     )
     return with_action_due(replace(node, standing=move.standing, decision=decision), policy, now)
 

@@ -25,6 +25,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     instance: str = ""  # with `blamed_at`, tells which machine this is about
     blamed_at: float | None = None
     evidence_from: float = -inf
+    cleared: bool = False  # by its latest hold or quarantine
     open_holds: int = 0  # holds in a row that ended without an answer
     quarantine_seconds: float = 0.0  # the length of its latest
     on_probation: bool = False  # stays true through a hold or a quarantine that interrupts it

@@ -9,7 +9,7 @@ from nodewarden.core.baseline import Baseline
 from nodewarden.core.durations import MINUTE
 
 _LAG_HALF_LIFE = 5 * MINUTE
-_MAX_LAG = 10 * MINUTE  # one event sent again after hours must not silence every witness
+MAX_LAG = 15 * MINUTE  # anything later is history being caught up on, and must not silence every witness
 
 
 class Pool(Struct, frozen=True, tag="pool"):
@@ -32,7 +32,7 @@ class Listed(Struct, frozen=True, tag="listed"):
 
 
 def with_lag(pool: Pool, seconds: float, now: float) -> Pool:
-    if min(seconds, _MAX_LAG) <= pool.lag(now):
+    if seconds <= pool.lag(now):
         return pool
     # The margin spares a write for every event that is only a little later than the last.
-    return replace(pool, lag_seconds=1.25 * min(seconds, _MAX_LAG), lag_at=now)
+    return replace(pool, lag_seconds=1.25 * seconds, lag_at=now)

@@ -20,6 +20,7 @@ class Clock(Struct, frozen=True, tag="clock"):
 
     now: float
     confirmed: bool = False  # a second batch has agreed with the first
+    replayed: bool = False  # the state holds a history, and no live pool
 
 
 class Sweeps(Struct, frozen=True, tag="sweeps"):

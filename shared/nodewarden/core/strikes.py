@@ -10,6 +10,7 @@ from nodewarden.core.attempts import Attempt
 from nodewarden.core.case import Case
 from nodewarden.core.controls import (
     SAME_MOMENT_SECONDS,
+    TRUST_WORKING,
     Tally,
     chance_of_failing,
     died_alike,
@@ -58,7 +59,9 @@ class _Scales:
         self.own = [a for a in attempts if a.outcome == "succeeded" or a.key in counted]
         self.own_wide = {attempt.key for attempt in case.node.attempts if attempt.width > 1}
         self.quarantined = {fingerprint(name) for name, quarantined in case.out.items() if quarantined}
-        self.reruns = [Control(0, run.node, run.attempt) for f in failures for run in case.runs_elsewhere(f.task)]
+        self.reruns = [
+            Control(0, run.node, run.attempt) for f in failures for run in case.runs_elsewhere(f.task)
+        ]
         self.resources = {failure.task: failure.resources for failure in failures}
         self.trusts: dict[tuple[str, str], float] = {}
 
@@ -66,7 +69,9 @@ class _Scales:
         case, found = self.case, self.case.controls[failure.key]
         trouble, heard_until = self._trouble(failure), case.heard_until
         tasks = {f.task for f in self.failures if f.group == failure.group}
-        siblings = self._fair([*found["workload"], *(run for run in self.reruns if run.attempt.task in tasks)])
+        siblings = self._fair(
+            [*found["workload"], *(run for run in self.reruns if run.attempt.task in tasks)]
+        )
         cousins = self._fair(control for control in found["owner"] if control.attempt.group != failure.group)
         strangers = self._fair(found["pool"])
         of_workload = tally(siblings, failure, trouble, self._trust, heard_until)
@@ -78,14 +83,17 @@ class _Scales:
         chance = self._chance(
             failure, with_own(of_workload, same, failure), with_own(of_owner, related, failure, mixed=True)
         )
-        rerun, alibi = self._rerun(failure)
+        rerun, alibi = self._rerun(
+            failure, of_workload.lived_meanwhile + of_owner.lived_meanwhile * (not of_workload.lived)
+        )
         if case.members(failure) & self.quarantined or is_outage(strangers, failure, heard_until):
             alibi = 1.0
         widespread = rerun != "lived" and _is_widespread(of_workload.died_on + of_owner.died_on)
         return Strike(
             attempt=failure,
             chance=alibi + (1 - alibi) * chance * (RERUN_LIVES if rerun == "lived" else 1.0),
-            explained=alibi >= EXPLAINED or (widespread and self._chance(failure, of_workload, of_owner) >= EXPLAINED),
+            explained=alibi >= EXPLAINED
+            or (widespread and self._chance(failure, of_workload, of_owner) >= EXPLAINED),
             siblings=of_workload,
             controls=siblings if of_workload.lived else cousins,
             vouched=any(
@@ -114,22 +122,31 @@ class _Scales:
             attempt = control.attempt
             key = attempt.task, attempt.number
             same_resources = self.resources.get(attempt.task, attempt.resources) == attempt.resources
-            if same_resources and key not in self.own_wide and (attempt.ended is not None or key not in found):
+            if (
+                same_resources
+                and key not in self.own_wide
+                and (attempt.ended is not None or key not in found)
+            ):
                 found[key] = control
         return list(found.values())
 
     def _trust(self, control: Control) -> float:
         key = control.node, control.attempt.task
         if key not in self.trusts:
-            self.trusts[key] = trust(self.case.others.get(control.node), control.attempt, self.case.heard_until)
+            self.trusts[key] = trust(
+                self.case.others.get(control.node), control.attempt, self.case.heard_until
+            )
         return self.trusts[key]
 
-    def _rerun(self, failure: Attempt) -> tuple[Rerun, float]:
+    def _rerun(self, failure: Attempt, lived_meanwhile: float) -> tuple[Rerun, float]:
         """How the same task fared on other nodes, and how surely that clears this one."""
         runs = self._fair(run for run in self.reruns if run.attempt.task == failure.task)
         if any(outlived(run.attempt, failure, self.case.heard_until) == 1 for run in runs):
             return "lived", 0.0
-        failed = (run for run in runs if run.attempt.outcome == "failed")
+        failed = [run for run in runs if run.attempt.outcome == "failed"]
+        if lived_meanwhile >= 1:
+            # A rerun goes to whichever node is free, and that is likely to be another bad one.
+            failed = [run for run in failed if self._trust(run) == TRUST_WORKING]
         alibi = max((died_alike(run.attempt, failure) * self._trust(run) for run in failed), default=0.0)
         return ("died", alibi) if alibi >= EXPLAINED else ("none", 0.0)
 

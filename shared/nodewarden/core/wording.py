@@ -1,5 +1,7 @@
 """Puts a verdict into a record of evidence and a plain sentence."""
 
+from math import inf
+
 from nodewarden.core.controls import lived_seconds, outlived
 from nodewarden.core.decisions import Evidence, Exhibit
 from nodewarden.core.durations import spoken
@@ -83,3 +85,10 @@ def _what_lived(evidence: Evidence) -> str:
     return (
         f"{counted(evidence.witnesses, 'sibling')} on {counted(evidence.witness_nodes, 'other node')} {fate}"
     )
+
+
+def spoken_odds(odds: float) -> str:
+    """Rough, because they come from a model."""
+    ratio = max(odds, 1 / odds) if odds else inf
+    size = "over 1,000,000" if ratio > 1e6 else f"about {float(f'{ratio:.1g}'):,.0f}"
+    return f"{size} to 1 {'on' if odds >= 1 else 'against'}"

@@ -26,7 +26,9 @@ class Cases:
         call, ledger = self.call, self.call.ledger
         controls = {
             failure.key: {
-                level: nearest(self._around(node.pool, level, subject, minute_of(failure)), node.name, failure.at)
+                level: nearest(
+                    self._around(node.pool, level, subject, minute_of(failure)), node.name, failure.at
+                )
                 for level, subject in subjects(failure)
             }
             for failure in failures

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from math import inf
 from statistics import median_low
 
+from nodewarden.core.case import EVIDENCE_SECONDS
 from nodewarden.core.durations import HOUR, spoken
 from nodewarden.core.events import Event
 from nodewarden.core.schedule import Clock
-from nodewarden.core.case import EVIDENCE_SECONDS
 from nodewarden.engine import keys
 from nodewarden.engine.engine import Engine
 from nodewarden.engine.ledger import Ledger
@@ -17,17 +17,19 @@ Complain = Callable[[str], None]
 _CLOCK_SKEW_SECONDS = HOUR
 
 
-def handle_at(engine: Engine, events: Sequence[Event], now: float, complain: Complain) -> None:
-    """Handles a batch by the wall clock."""
+def handle_at(engine: Engine, events: Sequence[Event], now: float, complain: Complain) -> float:
+    """Handles a batch by the wall clock, and returns the time."""
     kept = _not_after(events, now, _CLOCK_SKEW_SECONDS, "check the sender's clock and time zone", complain)
     _warn_of_stale(kept, now, "to play back a history, use --event-time", complain)
+    Ledger(engine.store).remove(keys.CLOCK)  # or reports would go by a clock that has stopped
     engine.handle(kept, now)
+    return now
 
 
-def handle_in_event_time(engine: Engine, events: Sequence[Event], complain: Complain) -> None:
-    """Handles a batch at the latest time that any event has shown."""
+def handle_in_event_time(engine: Engine, events: Sequence[Event], complain: Complain) -> float:
+    """Handles a batch at the latest time that any event has shown, and returns that time."""
     if not events:
-        return
+        return -inf
     ledger, jump = Ledger(engine.store), engine.settings.max_time_jump_seconds
     clock = ledger.get(keys.CLOCK, Clock)
     middle = median_low(event.time for event in events)
@@ -40,12 +42,13 @@ def handle_in_event_time(engine: Engine, events: Sequence[Event], complain: Comp
     before = clock.now if clock else middle
     kept = _not_after(events, before, jump, "if the gap is real, raise max_time_jump_days", complain)
     if not kept:
-        return
+        return before
     now = max(before, *(event.time for event in kept))
     _warn_of_stale(kept, now, "an earlier event may have had a wrong time", complain)
     moved = Clock(now, confirmed=clock is not None and (clock.confirmed or now > before))
     ledger.update(keys.CLOCK, Clock(-inf), lambda _: moved, inf)
     engine.handle(kept, now, expected_by=before if clock else -inf)
+    return now
 
 
 def _not_after(

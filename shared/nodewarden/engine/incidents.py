@@ -85,13 +85,15 @@ def note_quarantine(call: Invocation, node: Node) -> None:
 
 def note_first_success(call: Invocation, node: Node) -> None:
     if node.labelled_at > -inf:
-        for incident in call.ledger.all(keys.open_incidents(call.family(node.pool)), Incident, "nodes|"):
+        for incident in call.ledger.all(
+            keys.OPEN_INCIDENTS, Incident, keys.incidents_of(call.family(node.pool)) + "nodes|"
+        ):
             if incidents.is_disproved_by(incident, node):
                 _close(call, incident, f"A new node, {node.name}, has run a task well.")
 
 
 def close_finished(call: Invocation, pool: str, *, pool_is_gone: bool) -> None:
-    for incident in call.ledger.all(keys.open_incidents(call.family(pool)), Incident):
+    for incident in call.ledger.all(keys.OPEN_INCIDENTS, Incident, keys.incidents_of(call.family(pool))):
         if incident.pool != pool:
             continue
         if pool_is_gone and (incident.family == pool or call.now > incident.last_at + DAY):

@@ -17,7 +17,7 @@ from nodewarden.core.events import NodeEvent, TaskReport
 from nodewarden.core.life import needs_a_look
 from nodewarden.core.machines import short_id
 from nodewarden.core.node import Node, with_event, with_reports
-from nodewarden.core.pool import Listed, Pool, with_lag
+from nodewarden.core.pool import MAX_LAG, Listed, Pool, with_lag
 from nodewarden.core.samples import (
     SAMPLE_SIZE,
     Control,
@@ -77,10 +77,11 @@ class Intake:
         return replace(report, attempt=merge(replace(known, instance=""), report.attempt))
 
     def _file_pool(self, reports: Sequence[TaskReport], expected_by: float) -> None:
+        late_before = expected_by - self.call.pool(self.pool).lag(self.call.now)
         late = [
             expected_by - report.time
             for report in reports
-            if report.attempt.ended is not None and report.time < expected_by and self._is_news(report)
+            if expected_by - MAX_LAG <= report.time < late_before and self._is_news(report)
         ]
         if late:
             self._update_pool(lambda pool: with_lag(pool, max(late), self.call.now))
@@ -132,8 +133,9 @@ class Intake:
             self.to_review[name] = None
 
     def _file_victim(self, report: TaskReport) -> None:
-        expires_at = report.time + self.call.settings.policy(self.pool).rerun_within_seconds
-        if expires_at > self.call.now and self.call.settings.policy(self.pool).reruns:
+        policy = self.call.settings.policy(self.pool)
+        expires_at = report.time + policy.rerun_within_seconds
+        if policy.reruns and policy.mode != "observe" and expires_at > self.call.now:
             for name, instance in report.nodes:
                 victim = Victim(replace(report.attempt, instance=short_id(instance)))
                 self.ledger.add(keys.victim(self.pool, name, *report.attempt.key), victim, expires_at)

@@ -3,6 +3,7 @@
 from functools import lru_cache
 from urllib.parse import quote
 
+from nodewarden.core.actions import Action, Requeue
 from nodewarden.core.samples import Level
 from nodewarden.core.schedule import Due
 from nodewarden.core.text import shortened
@@ -13,7 +14,8 @@ SWEEPS: Key = ("time", "sweeps")
 POOLS = "pools"
 DUE = "due"
 UNPRINTED = "unprinted"
-INCIDENTS = "incidents"
+OPEN_INCIDENTS = "incidents|open"
+CLOSED_INCIDENTS = "incidents|closed"
 
 _LAST_MINUTE = 10**9 - 1
 
@@ -89,24 +91,26 @@ def due(marker: Due) -> Key:
     return DUE, f"{_moment(marker.at)}|{marker.kind}|{_part(marker.pool)}|{_part(marker.name)}"
 
 
-def open_incidents(family: str) -> str:
-    return f"open|{_part(family)}"
+def incidents_of(family: str) -> str:
+    """What the rows of one family's open incidents begin with."""
+    return f"{_part(family)}|"
 
 
 def open_incident(family: str, kind: str, subject: str) -> Key:
-    return open_incidents(family), f"{kind}|{_part(subject)}"
+    return OPEN_INCIDENTS, f"{incidents_of(family)}{kind}|{_part(subject)}"
 
 
 def closed_incident(family: str, kind: str, subject: str, opened_at: float) -> Key:
-    return INCIDENTS, f"{_moment(opened_at)}|{_part(family)}|{kind}|{_part(subject)}"
+    return CLOSED_INCIDENTS, f"{_moment(opened_at)}|{_part(family)}|{kind}|{_part(subject)}"
 
 
 def suspects(family: str) -> Key:
     return f"suspects|{_part(family)}", "suspects"
 
 
-def unprinted(index: int) -> Key:
-    return UNPRINTED, f"{index:09}"
+def unprinted(at: float, action: Action) -> Key:
+    target = action.task if isinstance(action, Requeue) else action.node
+    return UNPRINTED, f"{_moment(at)}|{type(action).__name__}|{_part(action.pool)}|{_part(target)}"
 
 
 def _moment(at: float) -> str:

@@ -54,7 +54,7 @@ class Reviews:
             return replace(node, look_at=life.next_look(node, verdict, self.call.now))
 
         before, node = self._commit(name, decide)
-        if node.state == "held":
+        if life.is_time_to_test(node, verdict, self.call.now):
             reruns.rerun_tests(self.call, node, verdict)
         if node.state == "quarantined":
             incidents.note_quarantine(self.call, node)

@@ -65,7 +65,10 @@ def _learn(call: Invocation, pool: Pool) -> None:
         members += call.ledger.page(keys.members(pool.name), Listed, "", _NODES_LEARNED_FROM - len(members))
     nodes = [call.node(pool.name, name) for name in dict.fromkeys(member.name for _, member in members)]
     attempts = [
-        a for node in nodes if not (node.standing.out or node.standing.quarantine_seconds) for a in node.attempts
+        a
+        for node in nodes
+        if not (node.standing.out or node.standing.quarantine_seconds)
+        for a in node.attempts
     ]
     call.ledger.update(
         keys.pool(pool.name),

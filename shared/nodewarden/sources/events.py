@@ -162,7 +162,8 @@ def read_line(line: str | bytes) -> tuple[list[Event], list[str]]:
     try:
         parsed = json.loads(line)
     except json.JSONDecodeError as error:
-        return [], [f"not valid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}"]
+        where = f"line {error.lineno}" if error.doc.strip().count("\n") else f"character {error.pos + 1}"
+        return [], [f"not valid JSON: {error.msg.removesuffix(' at')} at {where}"]
     except RecursionError:
         return [], ["not valid JSON: nested too deeply"]
     except ValueError as error:

@@ -27,8 +27,9 @@ _SCHEMA = (
 class SqliteStore:
     """For one thread. Any number of these, in any number of processes, may share a file."""
 
-    def __init__(self, path: Path, *, read_only: bool = False) -> None:
-        self._path, self._read_only = path, read_only
+    def __init__(self, path: Path, *, read_only: bool = False, durable: bool = True) -> None:
+        """Unless `durable`, a power cut may take the last commits with it."""
+        self._path, self._read_only, self._durable = path, read_only, durable
         try:
             if read_only:
                 path.stat()
@@ -60,7 +61,7 @@ class SqliteStore:
                 )
         if not self._read_only:
             self._run("PRAGMA journal_mode = WAL")
-            self._run("PRAGMA synchronous = FULL")
+            self._run(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
 
     def get(self, key: Key) -> Stored | None:
         found = self._run("SELECT data, version FROM records WHERE part = ? AND row = ?", *key).fetchone()

@@ -1,0 +1,3 @@
+from nodewarden.cli.app import main
+
+main()

@@ -1,0 +1,106 @@
+"""`nodewarden demo`"""
+
+import os
+import shlex
+import shutil
+import sys
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+
+from nodewarden.cli.options import BAD_INPUT, DEMO_STATE, Config, Json, State, fail
+from nodewarden.cli.status import show_incidents, status_document
+from nodewarden.cli.terminal import heading, print_json, say, table, warn
+from nodewarden.core.actions import Requeue
+from nodewarden.core.text import counted
+from nodewarden.demo import story
+from nodewarden.demo.pool import EPOCH, POOL
+from nodewarden.demo.story import Outcome
+from nodewarden.engine.piping import Pipe
+from nodewarden.engine.reports import Reports
+from nodewarden.settings import Settings, load_settings
+from nodewarden.stores.sqlite import SqliteStore
+
+
+def demo(config: Config = None, state: State = None, as_json: Json = False) -> None:
+    """Watch the engine catch a broken node in a simulated pool. It needs no cloud.
+
+    The state is left in nodewarden-demo.db, or in --state, for status and explain.
+    """
+    settings = load_settings(config, default_mode="repair")
+    path = state or DEMO_STATE
+    _remove_earlier_demo(path, settings)
+    unwatched = story.play(None, warn)
+    with closing(SqliteStore(path, durable=False)) as store:
+        watched = story.play(Pipe(store, settings, None), warn)
+        reports = Reports(store, settings, lambda: EPOCH)
+        if as_json:
+            outcomes = {"with_nodewarden": _figures(watched), "without": _figures(unwatched)}
+            print_json({"state": str(path), **outcomes, **status_document(reports)})
+        else:
+            _show(reports, watched, unwatched, path)
+
+
+def _remove_earlier_demo(path: Path, settings: Settings) -> None:
+    if not path.exists() or not path.stat().st_size:
+        return
+    with closing(SqliteStore(path, read_only=True)) as store:
+        nodes = Reports(store, settings, lambda: EPOCH).nodes()
+    if any(node.pool != POOL or node.name not in story.NODES for node in nodes):
+        fail(f"{path} holds state that is not the demo's; name another file with --state", BAD_INPUT)
+    for suffix in ("", "-wal", "-shm"):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+
+
+def _figures(outcome: Outcome) -> dict[str, int]:
+    return {"sound_tasks": outcome.sound_tasks, "completed": outcome.completed, "burned": outcome.burned}
+
+
+def _show(reports: Reports, watched: Outcome, unwatched: Outcome, path: Path) -> None:
+    say(f"A simulated pool of {len(story.NODES)} nodes, watched by the real engine", "bold")
+    say(
+        f"{story.BROKEN_NODE} came up without a Python module, and looks healthy. One user's array has a typo."
+    )
+    heading("What happened")
+    table(
+        ("", "", ""),
+        [(f"{at // 60:.0f}:{at % 60:02.0f}", *what) for at, *what in _timeline(reports, watched)],
+    )
+    show_incidents("Incidents", reports.incidents())
+    heading("Result")
+    table(
+        ("", "sound tasks completed", f"attempts burned by {story.BROKEN_NODE}"),
+        [
+            (name, f"{outcome.completed} of {outcome.sound_tasks}", outcome.burned)
+            for name, outcome in (("without nodewarden", unwatched), ("with nodewarden", watched))
+        ],
+    )
+    quarantined = [node.name for node in reports.nodes() if node.state == "quarantined"]
+    say(f"  Quarantined: {', '.join(quarantined) or 'none'}")
+    heading("Look for yourself")
+    program = (
+        "nodewarden"
+        if shutil.which("nodewarden")
+        else f"{shlex.quote(os.path.relpath(sys.executable))} -m nodewarden"
+    )
+    for command in ("status", f"explain {story.BROKEN_NODE}"):
+        say(f"  {program} {command} --state {shlex.quote(str(path))}")
+
+
+def _timeline(reports: Reports, outcome: Outcome) -> list[tuple[float, str, str]]:
+    entries: list[tuple[float, str, str]] = [
+        (
+            s.second,
+            "submit",
+            f"{s.owner} submits {s.workload}, {s.tasks} tasks{', all broken' if s.bug else ''}.",
+        )
+        for s in story.SUBMISSIONS
+    ]
+    entries += [(decision.at - EPOCH, decision.kind, decision.why) for decision in reports.decisions()]
+    reruns = [(at, action.task) for at, action in outcome.actions if isinstance(action, Requeue)]
+    for at, group in groupby(reruns, key=lambda rerun: rerun[0]):
+        tasks = [task for _, task in group]
+        entries.append(
+            (at - EPOCH, "rerun", f"{counted(len(tasks), 'victim')} requeued elsewhere: {', '.join(tasks)}")
+        )
+    return sorted(entries, key=lambda entry: entry[0])

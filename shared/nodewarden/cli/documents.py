@@ -1,0 +1,78 @@
+"""The JSON that reports print. These field names are public; those of the stored records are not."""
+
+from typing import Any
+
+from nodewarden.cli.terminal import timestamp
+from nodewarden.core.decisions import Decision, Evidence
+from nodewarden.core.incidents import Incident
+from nodewarden.core.node import Node
+from nodewarden.engine.reports import NodeStatus
+
+Document = dict[str, Any]
+
+
+def of_node(node: Node) -> Document:
+    return of_status(NodeStatus(node.pool, node.name, node.state, node))
+
+
+def of_status(status: NodeStatus) -> Document:
+    document: Document = {"pool": status.pool, "node": status.name, "state": status.state}
+    if (node := status.record) is None:
+        return document
+    return document | {
+        "instance": node.machine.instance or None,
+        "drained": node.drained,
+        "drained_by_others": node.drained_by_others,
+        "over_budget": node.standing.refused,
+        "since": timestamp(node.standing.since),
+        "until": timestamp(node.standing.until),
+        "why": node.decision.why if node.decision else None,
+    }
+
+
+def of_decision(decision: Decision) -> Document:
+    return {
+        "at": timestamp(decision.at),
+        "decision": decision.kind,
+        "instance": decision.instance or None,
+        "enforced": decision.enforced,
+        "why": decision.why,
+        "evidence": of_evidence(decision.evidence),
+    }
+
+
+def of_evidence(evidence: Evidence) -> Document:
+    failures = [
+        {
+            "task": failure.task,
+            "attempt": failure.attempt,
+            "workload": failure.workload or None,
+            "owner": failure.owner or None,
+            "started_at": timestamp(failure.started),
+            "seconds": None if failure.seconds is None else round(failure.seconds, 3),
+            "exit_code": failure.exit_code,
+            "message": failure.message or None,
+            "siblings_lived": failure.siblings_lived,
+            "siblings_died": failure.siblings_died,
+            "rerun": None if failure.rerun == "none" else failure.rerun,
+            "explained": failure.explained,
+        }
+        for failure in evidence.failures
+    ]
+    return {"odds": float(f"{evidence.odds:.3g}"), "failures": failures}
+
+
+def of_incident(incident: Incident) -> Document:
+    return {
+        "pool": incident.pool,
+        "kind": incident.kind,
+        "subject": incident.subject,
+        "owner": incident.owner or None,
+        "fleet": incident.is_fleet,
+        "nodes": list(incident.nodes),
+        "opened_at": timestamp(incident.opened_at),
+        "closed_at": timestamp(incident.closed_at),
+        "exit_code": incident.exit_code,
+        "message": incident.message or None,
+        "why": incident.summary,
+    }

@@ -1,0 +1,89 @@
+"""Plays a history past the engine, a second at a time, so that nothing is known before it happened."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, islice
+from math import inf
+
+from msgspec import Struct
+
+from nodewarden.core.decisions import Decision
+from nodewarden.core.durations import DAY
+from nodewarden.core.events import Event
+from nodewarden.core.incidents import Incident
+from nodewarden.core.pulls import Pull, pulls_of
+from nodewarden.core.schedule import Clock, Due, Sweeps
+from nodewarden.engine import keys
+from nodewarden.engine.engine import Engine
+from nodewarden.engine.ledger import Ledger
+from nodewarden.engine.reports import Reports
+from nodewarden.platforms.collector import Collector
+from nodewarden.settings import Settings
+from nodewarden.stores.store import LocalStore
+
+_BATCHES_PER_COMMIT = 500
+_GATHER_EVERY_SECONDS = 7 * DAY  # well before a decision's record expires
+
+
+class StateInUse(Exception):
+    pass
+
+
+class Findings(Struct, frozen=True):
+    started_at: float
+    ended_at: float
+    pulls: list[Pull]
+    incidents: list[Incident]
+
+
+def replay(
+    store: LocalStore, settings: Settings, events: Sequence[Event], advance: Callable[[int], None]
+) -> Findings:
+    """`events` are in order of time. `advance` is told how many more have been played."""
+    player = _Player(store, settings)
+    batches = (list(batch) for _, batch in groupby(events, key=lambda event: event.time // 1))
+    while some := list(islice(batches, _BATCHES_PER_COMMIT)):
+        with store.transaction():
+            for batch in some:
+                player.play(batch)
+            Ledger(store).renew(keys.CLOCK, Clock(player.now, confirmed=True, replayed=True), inf)
+        advance(sum(map(len, some)))
+    player.gather()
+    incidents = sorted(player.incidents.values(), key=lambda incident: incident.opened_at)
+    return Findings(events[0].time if events else -inf, player.now, pulls_of(player.decisions), incidents)
+
+
+class _Player:
+    def __init__(self, store: LocalStore, settings: Settings) -> None:
+        self.engine = Engine(store, settings, Collector())
+        self.ledger = Ledger(store)
+        clock = self.ledger.get(keys.CLOCK, Clock)
+        if self.ledger.get(keys.SWEEPS, Sweeps) and not (clock and clock.replayed):
+            raise StateInUse("holds the state of a live pool")
+        self.now = clock.now if clock else -inf
+        self.gathered_at = -inf
+        self.decisions: set[Decision] = set()
+        self.incidents: dict[tuple[object, ...], Incident] = {}
+
+    def play(self, batch: Sequence[Event]) -> None:
+        for due_at in self._due_before(batch[0].time):
+            self._handle([], due_at)
+        self._handle(batch, batch[-1].time)
+
+    def gather(self) -> None:
+        reports = Reports(self.engine.store, self.engine.settings, lambda: self.now)
+        self.decisions.update(reports.decisions())
+        self.incidents |= {
+            (i.family, i.kind, i.subject, i.opened_at): i for i in reports.incidents(closed_too=True)
+        }
+
+    def _handle(self, batch: Sequence[Event], at: float) -> None:
+        self.now = max(self.now, at)
+        if self.now >= self.gathered_at + _GATHER_EVERY_SECONDS:
+            self.gather()
+            self.gathered_at = self.now
+        self.engine.handle(batch, self.now, expected_by=-inf)
+
+    def _due_before(self, moment: float) -> Iterator[float]:
+        """A live engine would have been woken at these times, though no event came."""
+        while (first := self.ledger.page(keys.DUE, Due, "", 1)) and first[0][1].at < moment:
+            yield first[0][1].at
