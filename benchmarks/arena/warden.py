@@ -19,9 +19,9 @@ def _refuse(complaint: str) -> None:
 
 
 class Warden:
-    def __init__(self, settings: Json | None = None) -> None:
+    def __init__(self, store: MemoryStore | None = None) -> None:
         self.collector = Collector()
-        self.engine = Engine(MemoryStore(), Settings(settings, default_mode="repair"), self.collector)
+        self.engine = Engine(store or MemoryStore(), Settings(default_mode="repair"), self.collector)
 
     def decide(self, events: list[Json]) -> list[Json]:
         handle_in_event_time(self.engine, [event for raw in events if (event := read_event(raw))], _refuse)

@@ -39,7 +39,7 @@ def status_document(reports: Reports) -> documents.Document:
 def show_status(reports: Reports) -> None:
     nodes = reports.nodes()
     say(f"Pools as of {timestamp(reports.now)}", "bold")
-    counts = Counter((node.pool, node.state) for node in nodes)
+    counts: Counter[tuple[str, str]] = Counter((node.pool, node.state) for node in nodes)
     states = ("serving", "held", "quarantined", "probation")
     table(
         ("pool", *states, "budget"),

@@ -72,12 +72,12 @@ def merge(one: Attempt, other: Attempt) -> Attempt:
     )
 
 
-def merged(known: Iterable[Attempt], reports: Iterable[Attempt]) -> dict[tuple[str, int], Attempt]:
+def merged(known: Iterable[Attempt], reports: Iterable[Attempt]) -> list[Attempt]:
     by_key = {(attempt.task, attempt.number): attempt for attempt in known}
     for report in reports:
         earlier = by_key.get(report.key)
         by_key[report.key] = merge(earlier, report) if earlier else report
-    return by_key
+    return list(by_key.values())
 
 
 def most_recent(attempts: Iterable[Attempt]) -> tuple[Attempt, ...]:

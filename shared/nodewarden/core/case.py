@@ -59,6 +59,13 @@ def failures_of(attempts: Iterable[Attempt]) -> list[Attempt]:
     return list(failures.values())[-_WEIGHED_FAILURES:]
 
 
+def flood_began(node: Node, failures: Sequence[Attempt]) -> float | None:
+    """When the node's failures began, if they have come so thick that the first are no longer weighed."""
+    if len(failures) == _WEIGHED_FAILURES and node.evidence_from <= node.failing_since < failures[0].at:
+        return node.failing_since
+    return None
+
+
 def _same_blow(failure: Attempt, earlier: Iterable[Attempt]) -> bool:
     """Long tasks that die in the same instant were killed by one thing, such as a crash."""
     ended = failure.ended or 0.0

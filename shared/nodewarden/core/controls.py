@@ -15,7 +15,7 @@ from nodewarden.core.samples import PER_NODE, Control
 TRUST_WORKING = 1.0  # it has run a task well since
 TRUST_FAILING = 0.7  # it has, but not since
 TRUST_UNPROVEN = 0.15  # it never has, or is failing everyone's tasks
-DOUBTED_DEATHS = 1.0  # beside siblings that live, all deaths on doubtful nodes count as this many
+DOUBTED_DEATHS = 0.3  # beside siblings that live, all deaths on doubtful nodes count as this many
 
 SLIPS_THROUGH = 0.03  # the chance that one task of a broken workload lives all the same
 CHANCE_WEIGHT = 6.0  # how many siblings it takes to outweigh the pool's rate of stray failures
@@ -23,6 +23,9 @@ STALE_WITNESSES = 1.0  # all that started before the trouble count as this many:
 
 SAME_MOMENT_SECONDS = 2.0  # Slurm reports whole seconds
 _PROVING_SECONDS = 3.0
+
+
+_Vote = tuple[Control, float, float]  # how far it died alike, and how far it lived
 
 
 class Tally(Struct, frozen=True):
@@ -51,7 +54,9 @@ def outlived(attempt: Attempt, failure: Attempt, heard_until: float) -> float:
         return 1.0
     if attempt.outcome == "failed" or (seconds := failure.seconds) is None:
         return 0.0
-    return min(1.0, max(0.0, (lived_seconds(attempt, heard_until) - seconds) / (seconds + 1)))
+    # Where times come in whole seconds, a lead of one is only rounding.
+    lead = lived_seconds(attempt, heard_until) - seconds - (failure.at % 1 == 0 == seconds % 1)
+    return min(1.0, max(0.0, lead / (seconds + 1)))
 
 
 def died_alike(attempt: Attempt, failure: Attempt) -> float:
@@ -94,50 +99,53 @@ def tally(
     *,
     mixed: bool = False,
 ) -> Tally:
-    """`trouble` is when the failures started. No node counts more than twice, nor any of `mixed` workloads."""
+    """`trouble` is when the failures started. `mixed` says that the controls are of many workloads."""
+    votes = _votes(controls, failure, heard_until, mixed)
+    died_on = tuple(c.node for c, died, lived in votes if died > lived and trust_in(c))
+    sure = doubted = died_before = before = during = after = 0.0
+    for control, died, lived in votes:
+        started = control.attempt.at
+        if died:
+            trusted = trust_in(control)
+            died_before += died * trusted * (started < trouble[0] - MINUTE)
+            # One failure does not make a node doubtful, and an owner's storm makes every node fail.
+            if trusted == TRUST_WORKING or (
+                trusted == TRUST_FAILING and (mixed or died_on.count(control.node) < 2)
+            ):
+                sure += died * trusted
+            else:
+                doubted += died * trusted
+        if started < trouble[0]:
+            before += lived
+        elif started <= trouble[1]:
+            during += lived
+        else:
+            after += lived
+    # Where good nodes failed too, what lived afterwards may only show that the trouble has passed.
+    meanwhile = during + after * max(0.0, 1 - sure)
+    doubted -= max(0.0, doubted - DOUBTED_DEATHS) * min(1.0, meanwhile / PER_NODE)
+    return Tally(sure + doubted, before + during + after, meanwhile, died_before, died_on)
+
+
+def _votes(controls: Iterable[Control], failure: Attempt, heard_until: float, mixed: bool) -> list[_Vote]:
+    """No node counts more than twice, and among many workloads no workload does."""
     votes = []
     per_node: dict[str, float] = {}
     per_workload: dict[str, float] = {}
     for control in controls:
         attempt = control.attempt
-        vote = (
-            died_alike(attempt, failure)
-            if attempt.outcome == "failed"
-            else outlived(attempt, failure, heard_until)
-        )
-        if vote:
-            votes.append((control, vote))
-            per_node[control.node] = per_node.get(control.node, 0.0) + vote
+        died = died_alike(attempt, failure)
+        lived = 1 - died if died else outlived(attempt, failure, heard_until)
+        if died or lived:
+            votes.append((control, died, lived))
+            per_node[control.node] = per_node.get(control.node, 0.0) + died + lived
             if mixed:
-                per_workload[attempt.group] = per_workload.get(attempt.group, 0.0) + vote
-    died = doubted = died_before = before = during = after = 0.0
-    died_on = []
-    deaths = Counter(control.node for control, _ in votes if control.attempt.outcome == "failed")
-    for control, vote in votes:
-        attempt = control.attempt
-        crowd = max(per_node[control.node], per_workload[attempt.group]) if mixed else per_node[control.node]
-        weight = vote if crowd <= PER_NODE else vote * PER_NODE / crowd
-        if attempt.outcome == "failed":
-            trusted = trust_in(control)
-            if vote == 1 and trusted:
-                died_on.append(control.node)
-            died_before += weight * trusted * (attempt.at < trouble[0] - MINUTE)
-            if trusted == TRUST_WORKING or (
-                trusted == TRUST_FAILING and (mixed or deaths[control.node] == 1)
-            ):
-                died += weight * trusted
-            else:
-                doubted += weight * trusted
-        elif attempt.at < trouble[0]:
-            before += weight
-        elif attempt.at <= trouble[1]:
-            during += weight
-        else:
-            after += weight
-    # Where good nodes failed too, what lived afterwards may only show that the trouble has passed.
-    meanwhile = during + after * max(0.0, 1 - died)
-    died += doubted - max(0.0, doubted - DOUBTED_DEATHS) * min(1.0, meanwhile / PER_NODE)
-    return Tally(died, before + during + after, meanwhile, died_before, tuple(died_on))
+                per_workload[attempt.group] = per_workload.get(attempt.group, 0.0) + died + lived
+    for index, (control, died, lived) in enumerate(votes):
+        crowd = max(per_node[control.node], per_workload[control.attempt.group] if mixed else 0.0)
+        if crowd > PER_NODE:
+            votes[index] = control, died * PER_NODE / crowd, lived * PER_NODE / crowd
+    return votes
 
 
 def with_own(others: Tally, earlier: Sequence[Attempt], failure: Attempt, *, mixed: bool = False) -> Tally:

@@ -18,6 +18,7 @@ These look the same to a counter, and must leave every node alone:
 from collections import defaultdict
 from collections.abc import Sequence
 from math import exp, inf, log
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -33,14 +34,20 @@ TURNS_BAD = 1e-4  # at any one task
 BORN_BAD = 0.01
 STILL_BAD = 1.0  # on probation
 
-# The shapes of a fault: the share of tasks that it kills, and how common that shape is.
-KILL_RATES = ((0.97, 0.85), (0.5, 0.15))
+
+class Shape(NamedTuple):
+    kills: float  # the share of tasks
+    quickly: bool  # or at any point of their run
+    share: float  # of all faults
+
+
+SHAPES = (Shape(0.97, True, 0.75), Shape(0.5, True, 0.08), Shape(0.97, False, 0.05), Shape(0.5, False, 0.12))
 SOME_OWNERS = 0.15  # the share of faults that hit only some owners, each with an even chance
 TELLING_ERROR = 3.0  # what an error text that points at the node multiplies the odds by, once
 
-# A node that fails this many tasks in a row, each this quickly, and takes more, is eating the queue.
+# A node that fails this many tasks in a row, each quickly, and takes more, is eating the queue.
 BURN_STREAK = 4
-BURN_SECONDS = MINUTE
+QUICK_SECONDS = MINUTE
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -62,7 +69,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
 
 
 class _Step(Struct, frozen=True):
-    """One attempt as evidence: its log-likelihood ratio under each kill rate."""
+    """One attempt as evidence: its log-likelihood ratio under each shape of fault."""
 
     attempt: Attempt
     strike: Strike | None
@@ -73,9 +80,9 @@ def judge(case: Case) -> Verdict:
     attempts = evidence(case.node, case.now)
     strikes = weigh(case, failures_of(attempts), attempts)
     if not strikes:
-        return Verdict()
-    typical = sorted((strike.attempt for strike in strikes), key=horizon)[len(strikes) // 2]
-    steps = _steps(case, attempts, strikes, typical)
+        return Verdict(heard_until=case.heard_until)
+    typical = _typical(strikes, QUICK_SECONDS)
+    steps = _steps(case, attempts, strikes)
     odds_by_onset = _odds_by_onset(steps, _odds_from_the_start(case))
     # The earliest onset that is nearly the likeliest, so that the first victims are not left out.
     onset = min(index for index, odds in odds_by_onset.items() if odds >= max(odds_by_onset.values()) / 10)
@@ -105,22 +112,36 @@ def judge(case: Case) -> Verdict:
     )
 
 
-def _steps(
-    case: Case, attempts: Sequence[Attempt], strikes: Sequence[Strike], typical: Attempt
-) -> list[_Step]:
+def _steps(case: Case, attempts: Sequence[Attempt], strikes: Sequence[Strike]) -> list[_Step]:
     by_key = {strike.attempt.key: strike for strike in strikes}
+    quick, slow = _typical(strikes, QUICK_SECONDS), _typical(strikes, inf)
+    *_, least = case.baseline.rates(inf)
     steps = []
     for attempt in attempts:
         if strike := by_key.get(attempt.key):
-            # A faulty node fails the task by its fault, or else as a healthy one would have.
-            ratios = tuple(
-                log((kills + (1 - kills) * strike.chance) / strike.chance) for kills, _ in KILL_RATES
-            )
-            steps.append(_Step(attempt, strike, ratios))
-        elif weight := outlived(attempt, typical, case.heard_until):
-            steps.append(_Step(attempt, None, tuple(weight * log(1 - kills) for kills, _ in KILL_RATES)))
+            steps.append(_Step(attempt, strike, tuple(_ratio(strike, shape, least) for shape in SHAPES)))
+        elif lived := outlived(attempt, quick, case.heard_until):
+            lived_on = outlived(attempt, slow, case.heard_until)
+            ratios = tuple((lived if shape.quickly else lived_on) * log(1 - shape.kills) for shape in SHAPES)
+            steps.append(_Step(attempt, None, ratios))
     # Of tasks that started together, one that lived shows that no fault came between them.
     return sorted(steps, key=lambda step: (step.attempt.at, step.strike is None))
+
+
+def _typical(strikes: Sequence[Strike], within_seconds: float) -> Attempt:
+    """The failure that a task must outlive to have escaped the fault."""
+    failures = sorted((strike.attempt for strike in strikes), key=horizon)
+    failures = [failure for failure in failures if (failure.seconds or 0.0) <= within_seconds] or failures
+    return failures[len(failures) * 3 // 4]
+
+
+def _ratio(strike: Strike, shape: Shape, least: float) -> float:
+    if shape.quickly and (strike.attempt.seconds or 0.0) > QUICK_SECONDS:
+        return log(1 - shape.kills)
+    # To a fault that strikes at any point, an early death is no more telling than a late one.
+    chance = strike.chance if shape.quickly else max(strike.chance, least)
+    # A faulty node fails the task by its fault, or else as a healthy one would have.
+    return log((shape.kills + (1 - shape.kills) * chance) / chance)
 
 
 def _odds_from_the_start(case: Case) -> float:
@@ -138,7 +159,7 @@ def _whole_life_is_known(case: Case) -> bool:
 def _odds_by_onset(steps: Sequence[_Step], from_the_start: float) -> dict[int, float]:
     """For each step at which a fault may have begun, the odds that it began there."""
     odds: dict[int, float] = {}
-    by_owner: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(KILL_RATES))
+    by_owner: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(SHAPES))
     for index in reversed(range(len(steps))):
         sums = by_owner[steps[index].attempt.owner]
         sums[:] = [total + ratio for total, ratio in zip(sums, steps[index].ratios, strict=True)]
@@ -150,19 +171,24 @@ def _odds_by_onset(steps: Sequence[_Step], from_the_start: float) -> dict[int, f
 
 def _likelihood_ratio(by_owner: Sequence[Sequence[float]]) -> float:
     ratio = 0.0
-    for shape, (_, share) in enumerate(KILL_RATES):
-        everyone = sum(sums[shape] for sums in by_owner)
-        some = sum(log(0.5 + 0.5 * exp(sums[shape])) for sums in by_owner)
+    for index, shape in enumerate(SHAPES):
+        everyone = sum(sums[index] for sums in by_owner)
+        some = sum(log(0.5 + 0.5 * exp(sums[index])) for sums in by_owner)
         # Of the ways to hit some owners, one hits none that ran here. That is no fault at all.
         none = 0.5 ** len(by_owner)
-        ratio += share * ((1 - SOME_OWNERS) * exp(everyone) + SOME_OWNERS * max(0.0, exp(some) - none))
+        ratio += shape.share * ((1 - SOME_OWNERS) * exp(everyone) + SOME_OWNERS * max(0.0, exp(some) - none))
     return ratio
 
 
 def _streak(steps: Sequence[_Step]) -> list[Attempt]:
     streak = []
     for step in reversed(steps):
-        if not step.strike or step.strike.explained or (step.attempt.seconds or 0.0) > BURN_SECONDS:
+        if (
+            not step.strike
+            or step.strike.explained
+            or step.strike.common
+            or (step.attempt.seconds or 0.0) > QUICK_SECONDS
+        ):
             break
         streak.append(step.attempt)
     return streak

@@ -7,15 +7,16 @@ end a quarantine early.
 """
 
 from math import inf
+from statistics import median
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from nodewarden.core.case import evidence
 from nodewarden.core.controls import horizon
 from nodewarden.core.decisions import DecisionKind
 from nodewarden.core.durations import HOUR, MINUTE, spoken
-from nodewarden.core.judge import BURN_STREAK, Verdict
-from nodewarden.core.machines import short_id
+from nodewarden.core.judge import QUICK_SECONDS, BURN_STREAK, Verdict
 from nodewarden.core.node import Node, Standing, State
 from nodewarden.core.policy import Policy
 
@@ -48,9 +49,9 @@ class Move(Struct, frozen=True):
 def overruled(node: Node) -> Move | None:
     """What follows, whatever the evidence, when the machine has changed or a person has stepped in."""
     standing = node.standing
-    if standing.blamed_at is None:
+    if standing.blamed_for is None:
         return None
-    if not node.machine.ran(short_id(standing.instance), standing.blamed_at):
+    if not node.machine.ran(*standing.blamed_for):
         what = "is a new machine" if node.machine.present else "is gone"
         remark = f"{node.name} {what}, so its history ends here."
     elif node.resumed_at >= standing.since:
@@ -70,8 +71,18 @@ def next_move(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move 
         return None
     if _is_guilty(standing, verdict, now):
         return _quarantine(node, verdict, policy, now)
+    if _first_tasks_are_undecided(node, verdict, now):
+        if standing.state == "held":
+            return None
+        remark = f"{node.name} has taken its first tasks since its quarantine, and gets no more until they have lived."
+        return Move(
+            replace(standing, state="held", since=now, until=now + policy.hold_seconds),
+            "hold",
+            remark,
+            on_evidence=False,
+        )
     if standing.state == "held":
-        return _from_hold(standing, verdict, now)
+        return _from_hold(node, verdict, now)
     if _is_suspect(standing, verdict):
         seconds = max(policy.hold_seconds, min(_shortest_hold(standing), policy.quarantine_seconds))
         return Move(replace(_blamed(node, verdict), state="held", since=now, until=now + seconds), "hold")
@@ -88,6 +99,20 @@ def given_way(node: Node, because: str, now: float) -> Move:
     if node.state == "quarantined":
         return Move(_on_probation(node.standing, now), "probation", remark, on_evidence=False)
     return Move(_back(node.standing, now), "release", remark, on_evidence=False)
+
+
+def _first_tasks_are_undecided(node: Node, verdict: Verdict, now: float) -> bool:
+    """A node on probation that fills up at once has a queue behind it. Waiting for a failure would feed it more."""
+    standing = node.standing
+    if not standing.on_probation or standing.kills_within > QUICK_SECONDS or now >= standing.until:
+        return False
+    tasks = evidence(node, now)
+    young = [
+        task
+        for task in tasks
+        if task.outcome == "running" and verdict.heard_until - task.at < standing.kills_within
+    ]
+    return len(young) == len(tasks) > 1
 
 
 def _enough_failures(standing: Standing, verdict: Verdict) -> bool:
@@ -142,14 +167,18 @@ def _has_waited(standing: Standing, now: float, *, in_full: bool) -> bool:
 
 
 def _blamed(node: Node, verdict: Verdict) -> Standing:
-    latest = verdict.unexplained[-1].attempt
-    return replace(node.standing, instance=node.machine.instance, blamed_at=latest.at, refused=False)
+    first = verdict.unexplained[0].attempt
+    return replace(
+        node.standing, instance=node.machine.instance, blamed_for=(first.instance, first.at), refused=False
+    )
 
 
 def _quarantine(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move:
     last = node.standing.quarantine_seconds
     # Nor does a machine that came up broken often mend, so it skips the first, short quarantine.
-    first = policy.quarantine_seconds * (BACK_OFF if verdict.never_worked else 1)
+    first = policy.quarantine_seconds * (
+        BACK_OFF if verdict.never_worked and verdict.odds >= CERTAIN_ODDS else 1
+    )
     seconds = min(BACK_OFF * last or first, policy.max_quarantine_seconds)
     standing = replace(
         _blamed(node, verdict),
@@ -157,6 +186,7 @@ def _quarantine(node: Node, verdict: Verdict, policy: Policy, now: float) -> Mov
         since=now,
         until=now + seconds,
         quarantine_seconds=seconds,
+        kills_within=median(horizon(strike.attempt) for strike in verdict.unexplained),
     )
     return Move(standing, "quarantine", f"It will be tried again in {spoken(seconds)}.")
 
@@ -172,7 +202,11 @@ def _on_probation(standing: Standing, now: float) -> Standing:
     return _back(replace(standing, on_probation=True, evidence_from=now), now)
 
 
-def _from_hold(standing: Standing, verdict: Verdict, now: float) -> Move | None:
+def _from_hold(node: Node, verdict: Verdict, now: float) -> Move | None:
+    standing = node.standing
+    if not verdict.strikes:
+        remark = f"{node.name} has no failure to answer for."
+        return Move(_back(standing, now), "release", remark, on_evidence=False)
     if not verdict.unexplained or (verdict.odds < CLEAR_ODDS and verdict.streak < 2):
         return Move(_back(standing, now, cleared=True), "release", "That clears the node.")
     unvouched = not any(strike.vouched for strike in verdict.unexplained)
@@ -191,7 +225,7 @@ def _from_quarantine(standing: Standing, verdict: Verdict, now: float) -> Move |
             f"Its quarantine of {spoken(standing.quarantine_seconds)} is over; one more failure can renew it."
         )
         return Move(_on_probation(standing, now), "probation", remark, on_evidence=False)
-    if verdict.odds < DOUBT_ODDS:
+    if verdict.odds < DOUBT_ODDS and not verdict.burning:
         # A quarantine that was wrong is not held against the machine.
         earlier = standing.quarantine_seconds / BACK_OFF if standing.on_probation else 0.0
         return Move(
@@ -226,7 +260,10 @@ def next_look(node: Node, verdict: Verdict, now: float) -> float:
     standing = node.standing
     moments = [standing.until]
     if standing.state == "held":
-        moments += [standing.since + TEST_DELAY_SECONDS, standing.since + SHORTEST_HOLD_SECONDS]
+        waits = TEST_DELAY_SECONDS, standing.kills_within + 1, SHORTEST_HOLD_SECONDS
+        moments += [standing.since + seconds for seconds in waits]
+    if standing.state == "quarantined":
+        moments.append(standing.since + MINUTE)  # in case its handler died before every victim was rerun
     if standing.state == "probation":
         moments.append(standing.since + PROBATION_SECONDS)
     if standing.refused:

@@ -1,6 +1,6 @@
 """A node's record: what it has run, and where it stands."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import Literal
 
@@ -22,12 +22,13 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     state: State = "serving"
     since: float = -inf
     until: float = inf
-    instance: str = ""  # with `blamed_at`, tells which machine this is about
-    blamed_at: float | None = None
+    instance: str = ""
+    blamed_for: tuple[str, float] | None = None  # a failure's instance and start: which machine this is about
     evidence_from: float = -inf
     cleared: bool = False  # by its latest hold or quarantine
     open_holds: int = 0  # holds in a row that ended without an answer
     quarantine_seconds: float = 0.0  # the length of its latest
+    kills_within: float = inf  # how soon the tasks died that it was quarantined for
     on_probation: bool = False  # stays true through a hold or a quarantine that interrupts it
     tests: tuple[str, ...] = ()  # the victims rerun to test this hold
     refused: bool = False
@@ -47,6 +48,7 @@ class Node(Struct, frozen=True, tag="node", omit_defaults=True):
     labelled_at: float = -inf
     heard_at: float = -inf
     last_success: tuple[float, str] = (-inf, "")  # its start and instance; outlasts `attempts`
+    failing_since: float = inf  # the start of its first failure after that; also outlasts `attempts`
     others_drained_at: float = -inf
     resumed_at: float = -inf
     standing: Standing = Standing()
@@ -88,27 +90,35 @@ class Node(Struct, frozen=True, tag="node", omit_defaults=True):
         return [attempt for attempt in self.attempts if self.machine.ran(attempt.instance, attempt.at)]
 
 
-def with_reports(node: Node, reports: Iterable[tuple[TaskReport, str]]) -> Node:
+def with_reports(node: Node, reports: Sequence[tuple[TaskReport, str]]) -> Node:
     """Each report comes with the instance that it named for this node."""
-    instances, heard_at, last_success = node.instances, node.heard_at, node.last_success
-    attempts = merged(node.attempts, ())
+    instances, last_success, reported = node.instances, node.last_success, []
     for report, instance in reports:
         attempt = replace(report.attempt, instance=short_id(instance)) if instance else report.attempt
-        attempts |= merged(filter(None, [attempts.get(attempt.key)]), [attempt])
-        heard_at = max(heard_at, report.time)
+        reported.append(attempt)
         # An ending alone shows no machine to be there: tasks are reported dead after their node has gone.
         last_task = -inf if attempt.started is None and attempt.outcome != "succeeded" else attempt.at
         instances = with_sighting(instances, Instance(instance, attempt.at, last_task))
         if attempt.outcome == "succeeded":
             last_success = max(last_success, (attempt.at, attempt.instance))
-    return replace(
+    attempts = merged(node.attempts, reported)
+    after = replace(
         node,
-        attempts=most_recent(attempts.values()),
+        attempts=most_recent(attempts),
         instances=instances,
         machine=current_machine(instances),
-        heard_at=heard_at,
+        heard_at=max(node.heard_at, *(report.time for report, _ in reports)),
         last_success=last_success,
     )
+    return node if after == node else replace(after, failing_since=_failing_since(after, attempts))
+
+
+def _failing_since(node: Node, attempts: Iterable[Attempt]) -> float:
+    clean_until = max(node.last_success[0], node.machine.booted_after, node.standing.evidence_from)
+    failed_at = [a.at for a in attempts if a.outcome == "failed" and node.machine.ran(a.instance, a.at)]
+    if node.failing_since >= node.machine.named_since:
+        failed_at.append(node.failing_since)
+    return min((at for at in failed_at if at > clean_until), default=inf)
 
 
 def with_event(node: Node, event: NodeEvent) -> Node:

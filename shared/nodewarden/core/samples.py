@@ -34,8 +34,8 @@ class Sample(Struct, frozen=True, tag="sample"):
     controls: tuple[Control, ...] = ()
 
 
-def minute_of(attempt: Attempt) -> int:
-    return int(attempt.at // MINUTE)
+def minute_of(at: float) -> int:
+    return int(at // MINUTE)
 
 
 def subjects(attempt: Attempt) -> tuple[tuple[Level, str], ...]:
@@ -45,7 +45,7 @@ def subjects(attempt: Attempt) -> tuple[tuple[Level, str], ...]:
 
 def as_control(attempt: Attempt, node: str) -> Control:
     # A CRC alone is linear, so similar names would keep their order. The multiplication scatters them.
-    node_draw = crc32(f"{node}/{minute_of(attempt)}".encode()) * 2654435761 % 2**32 >> 1
+    node_draw = crc32(f"{node}/{minute_of(attempt.at)}".encode()) * 2654435761 % 2**32 >> 1
     task_draw = crc32(f"{attempt.task}/{attempt.number}".encode()) * 2654435761 % 2**32
     return Control(
         node_draw << 32 | task_draw, node, replace(attempt, message="") if attempt.message else attempt

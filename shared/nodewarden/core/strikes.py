@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodewarden.core.attempts import Attempt
-from nodewarden.core.case import Case
+from nodewarden.core.case import Case, flood_began
 from nodewarden.core.controls import (
     SAME_MOMENT_SECONDS,
     TRUST_WORKING,
@@ -29,6 +29,7 @@ OWNER_BROKEN = 0.2  # the share of failing workloads that are part of a storm of
 WIDESPREAD_DEATHS = 6
 RERUN_LIVES = 0.7  # the share of a healthy node's failures that were bad luck, and live when run again
 EXPLAINED = 0.5  # a failure that was this likely anywhere is not the node's
+COMMON = 0.15
 
 Rerun = Literal["none", "lived", "died"]
 
@@ -37,6 +38,7 @@ class Strike(Struct, frozen=True, kw_only=True):
     attempt: Attempt
     chance: float  # that a healthy node would have failed it, having failed those before
     explained: bool  # by what happened on other nodes
+    common: bool  # such tasks die on other nodes often enough that a run of them is no surprise
     siblings: Tally
     controls: Sequence[Control]
     vouched: bool  # some task of anyone's has started elsewhere since the trouble began, and lived
@@ -89,11 +91,12 @@ class _Scales:
         if case.members(failure) & self.quarantined or is_outage(strangers, failure, heard_until):
             alibi = 1.0
         widespread = rerun != "lived" and _is_widespread(of_workload.died_on + of_owner.died_on)
+        elsewhere = self._chance(failure, of_workload, of_owner) if widespread else 0.0
         return Strike(
             attempt=failure,
             chance=alibi + (1 - alibi) * chance * (RERUN_LIVES if rerun == "lived" else 1.0),
-            explained=alibi >= EXPLAINED
-            or (widespread and self._chance(failure, of_workload, of_owner) >= EXPLAINED),
+            explained=max(alibi, elsewhere) >= EXPLAINED,
+            common=elsewhere >= COMMON,
             siblings=of_workload,
             controls=siblings if of_workload.lived else cousins,
             vouched=any(
@@ -105,15 +108,22 @@ class _Scales:
 
     def _chance(self, failure: Attempt, of_workload: Tally, of_owner: Tally) -> float:
         """The owner's other tasks say how likely the workload is broken, and its own tasks say the rest."""
-        failing, stray = self.case.baseline.rates(horizon(failure))
+        failing, stray, least = self.case.baseline.rates(horizon(failure))
         broken = chance_of_failing(of_owner, OWNER_BROKEN * failing, failing)
-        return chance_of_failing(of_workload, broken, stray)
+        return max(least, chance_of_failing(of_workload, broken, stray))
 
     def _trouble(self, failure: Attempt) -> tuple[float, float]:
         """From the first start to the last, in the run of the owner's failures that this one is part of."""
+        first = last = failure.at
+        starts = [other.at for other in self.failures if other.owner == failure.owner]
+        for at in reversed(starts):
+            first = at if first - MINUTE <= at < first else first
+        for at in starts:
+            last = at if last < at <= last + MINUTE else last
+        if first == self.failures[0].at:
+            first = flood_began(self.case.node, self.failures) or first
         seconds = failure.seconds or 0.0
-        run = [f.at for f in self.failures if f.owner == failure.owner and abs(f.at - failure.at) <= MINUTE]
-        return min(run) - seconds - SAME_MOMENT_SECONDS, max(run) + seconds
+        return first - seconds - SAME_MOMENT_SECONDS, last + seconds
 
     def _fair(self, controls: Iterable[Control]) -> list[Control]:
         """Each attempt once, without those that ran on this node too or were retried with other resources."""

@@ -54,6 +54,12 @@ def with_runs(task: Task, reports: Iterable[Run], rerunnable: bool) -> Task:
     return replace(task, runs=kept, rerunnable=task.rerunnable and rerunnable)
 
 
+def has_ended(task: Task, attempt: Attempt) -> bool:
+    return any(
+        run.attempt.number == attempt.number and run.attempt.ended == attempt.ended for run in task.runs
+    )
+
+
 def may_rerun(task: Task, failure: Attempt) -> bool:
     """Once, and only while that failure is the last that was heard of the task."""
     if task.rerun or not task.rerunnable:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nodewarden.core.attempts import Attempt
-from nodewarden.core.case import Case, failed_elsewhere, nearest
+from nodewarden.core.case import Case, failed_elsewhere, flood_began, nearest
 from nodewarden.core.node import Node
 from nodewarden.core.samples import Control, Level, Sample, minute_of, subjects
 from nodewarden.core.tasks import Task
@@ -24,11 +24,11 @@ class Cases:
 
     def gather(self, node: Node, failures: Sequence[Attempt]) -> Case:
         call, ledger = self.call, self.call.ledger
+        began = flood_began(node, failures)
         controls = {
             failure.key: {
-                level: nearest(
-                    self._around(node.pool, level, subject, minute_of(failure)), node.name, failure.at
-                )
+                level: self._nearest(node, level, subject, failure.at)
+                or (self._nearest(node, level, subject, began) if began else [])
                 for level, subject in subjects(failure)
             }
             for failure in failures
@@ -47,11 +47,11 @@ class Cases:
             out={p.node: p.quarantined for p in call.budget(node.pool).places if p.node != node.name},
         )
 
-    def _around(self, pool: str, level: Level, subject: str, minute: int) -> list[Control]:
-        partition = keys.samples(pool, level, subject)
+    def _nearest(self, node: Node, level: Level, subject: str, at: float) -> list[Control]:
+        partition, minute = keys.samples(node.pool, level, subject), minute_of(at)
         if (partition, minute) not in self._controls:
             page = self.call.ledger.page(
                 partition, Sample, keys.minute(minute + _MINUTES_AFTER + 1), _MINUTES_READ
             )
             self._controls[partition, minute] = [control for _, sample in page for control in sample.controls]
-        return self._controls[partition, minute]
+        return nearest(self._controls[partition, minute], node.name, at)

@@ -26,7 +26,7 @@ def note_failures(call: Invocation, pool: str, failures: Sequence[TaskReport]) -
     alike: dict[tuple[str, str, int, int], list[TaskReport]] = {}
     for report in failures:
         attempt = report.attempt
-        kind = attempt.owner, attempt.group, minute_of(attempt), int(attempt.seconds or 0).bit_length()
+        kind = attempt.owner, attempt.group, minute_of(attempt.at), int(attempt.seconds or 0).bit_length()
         alike.setdefault(kind, []).append(report)
     in_a_storm: set[tuple[str, int]] = set()
     for reports in alike.values():
@@ -49,7 +49,7 @@ def note_failures(call: Invocation, pool: str, failures: Sequence[TaskReport]) -
 
 
 def _sample(call: Invocation, pool: str, level: Level, subject: str, failure: Attempt) -> Sequence[Control]:
-    sample = call.ledger.get((keys.samples(pool, level, subject), keys.minute(minute_of(failure))), Sample)
+    sample = call.ledger.get((keys.samples(pool, level, subject), keys.minute(minute_of(failure.at))), Sample)
     return sample.controls if sample else ()
 
 

@@ -28,7 +28,7 @@ from nodewarden.core.samples import (
     subjects,
     with_controls,
 )
-from nodewarden.core.tasks import Task, Victim, as_run, with_runs
+from nodewarden.core.tasks import Task, Victim, as_run, has_ended, with_runs
 from nodewarden.engine import incidents, keys
 from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS, Invocation
 
@@ -46,10 +46,14 @@ class Intake:
         reports = [self._completed(report) for report in reports]
         self._file_samples(reports)
         failures = [report for report in reports if report.attempt.outcome == "failed"]
-        everywhere = incidents.note_failures(self.call, self.pool, failures)
-        self._file_tasks(reports)
-        for report in failures:
+        # A task's record is written after these, so a failure that it holds has had them done.
+        fresh = [
+            report for report in failures if not has_ended(self._task(report.attempt.task), report.attempt)
+        ]
+        everywhere = incidents.note_failures(self.call, self.pool, fresh)
+        for report in fresh:
             self._file_victim(report)
+        self._file_tasks(reports)
 
         reports_by_node: dict[str, list[tuple[TaskReport, str]]] = defaultdict(list)
         events_by_node: dict[str, list[NodeEvent]] = defaultdict(list)
@@ -63,6 +67,9 @@ class Intake:
         for name in [*{**events_by_node, **reports_by_node}]:
             self._file_node(name, events_by_node[name], reports_by_node[name], struck=name in suspects)
         return list(self.to_review)
+
+    def _task(self, name: str) -> Task:
+        return self.ledger.get(keys.task(self.pool, name), Task) or Task()
 
     def _known(self, report: TaskReport) -> Attempt | None:
         task, number = report.attempt.key
@@ -97,7 +104,7 @@ class Intake:
         offered: dict[tuple[Level, str, int], list[Control]] = defaultdict(list)
         for report in reports:
             control = as_control(report.attempt, min(report.nodes)[0])
-            minute = minute_of(report.attempt)
+            minute = minute_of(report.attempt.at)
             for level, subject in subjects(report.attempt):
                 offered[level, subject, minute].append(control)
         for (level, subject, minute), controls in offered.items():
@@ -110,16 +117,15 @@ class Intake:
         for report in reports:
             by_task[report.attempt.task].append(report)
         for name, of_task in by_task.items():
-            key = keys.task(self.pool, name)
             # Most tasks run once and succeed. They need no record.
-            if any(r.attempt.number > 1 or r.attempt.outcome == "failed" for r in of_task) or self.ledger.get(
-                key, Task
-            ):
-                runs = [as_run(report.attempt, [node for node, _ in report.nodes]) for report in of_task]
-                change = partial(with_runs, reports=runs, rerunnable=all(r.rerunnable for r in of_task))
-                before, after = self.ledger.update(key, Task(), change, self.expires_at)
-                if after.rerun and after != before:
-                    self._wake(after.rerun.avoid[0], of_task[-1].attempt)
+            notable = any(r.attempt.number > 1 or r.attempt.outcome == "failed" for r in of_task)
+            if not notable and not self._task(name).runs:
+                continue
+            runs = [as_run(report.attempt, [node for node, _ in report.nodes]) for report in of_task]
+            change = partial(with_runs, reports=runs, rerunnable=all(r.rerunnable for r in of_task))
+            before, after = self.ledger.update(keys.task(self.pool, name), Task(), change, self.expires_at)
+            if after.rerun and after != before:
+                self._wake(after.rerun.avoid[0], of_task[-1].attempt)
 
     def _wake(self, name: str, rerun: Attempt) -> None:
         """Has the node that a rerun fled looked at: now if the rerun has ended, or once it may have lived."""

@@ -98,8 +98,12 @@ class Reports:
         return owed
 
     def decisions(self) -> list[Decision]:
-        found = [d for pool in self._pools for d in self._ledger.all(keys.decisions(pool), Decision)]
-        return sorted(found, key=lambda decision: (decision.at, decision.number))
+        found = {d for pool in self._pools for d in self._ledger.all(keys.decisions(pool), Decision)}
+        # A node's latest is written with the node, and only then filed.
+        found |= {node.record.decision for node in self.nodes() if node.record and node.record.decision}
+        return sorted(
+            found, key=lambda decision: (decision.at, decision.number, decision.pool, decision.node)
+        )
 
     def explain(self, name: str, pool: str | None = None) -> list[Explanation]:
         """One for each pool that has a node of this name."""

@@ -1,0 +1,92 @@
+"""One job fails ten times on every node of a large pool, beside the same job succeeding."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchmarks.arena.cluster import POOL, Json, cloud_event, timestamp
+from benchmarks.arena.warden import Warden
+from nodewarden.engine.reports import Reports
+from nodewarden.stores.memory import MemoryStore
+
+WAVES = 10
+BATCH_EVENTS = 100
+
+
+class CountingStore(MemoryStore):
+    def __init__(self) -> None:
+        super().__init__()
+        self.reads = self.rows_read = 0
+        self.writes = Counter()
+
+    def get(self, key):
+        self.reads += 1
+        self.rows_read += 1
+        return super().get(key)
+
+    def page(self, partition, after, limit):
+        page = super().page(partition, after, limit)
+        self.reads += 1
+        self.rows_read += len(page)
+        return page
+
+    def put(self, key, *arguments):
+        self.writes[key] += 1
+        return super().put(key, *arguments)
+
+
+class Result(NamedTuple):
+    failures: int
+    actions: int
+    incidents: int
+    calls_per_event: float
+    microseconds_per_event: float
+
+
+def batches(nodes: int, fails: bool) -> Iterator[list[Json]]:
+    for wave in range(WAVES):
+        started = 5.0 * wave
+        for kind, at in (("started", started), ("failed" if fails else "succeeded", started + 2)):
+            for first in range(0, nodes, BATCH_EVENTS):
+                facts = {
+                    "pool": POOL,
+                    "workload": "storm",
+                    "owner": "user0",
+                    "started_at": timestamp(started),
+                }
+                yield [
+                    cloud_event(f"task.{kind}", "", at, {**facts, "task": f"t{wave}-{n}", "nodes": [f"n{n}"]})
+                    for n in range(first, first + BATCH_EVENTS)
+                ]
+
+
+def storm(nodes: int, fails: bool) -> Result:
+    store = CountingStore()
+    warden, actions, events, failures, seconds = Warden(store), 0, 0, 0, 0.0
+    for batch in batches(nodes, fails):
+        began = time.process_time()
+        actions += len(warden.decide(batch))
+        seconds += time.process_time() - began
+        events += len(batch)
+        failures += sum(event["type"].endswith("failed") for event in batch)
+    calls = store.reads + store.writes.total()
+    for minute in range(1, 11):
+        actions += len(warden.decide([cloud_event("sweep", "", 60 * minute, {})]))
+    incidents = Reports(store, warden.engine.settings, float).incidents()
+    return Result(failures, actions, len(incidents), calls / events, 1e6 * seconds / events)
+
+
+def main() -> None:
+    print(f"{'nodes':>7} {'failures':>9} {'actions':>8} {'store calls/event':>18} {'µs/event':>9}")
+    for nodes in (1_000, 10_000):
+        for fails in (False, True):
+            result = storm(nodes, fails)
+            print(
+                f"{nodes:7} {result.failures:9} {result.actions:8} {result.calls_per_event:18.1f}"
+                f" {result.microseconds_per_event:9.0f}"
+            )
+
+
+if __name__ == "__main__":
+    main()

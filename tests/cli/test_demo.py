@@ -1,0 +1,25 @@
+from tests.command import lines, nodewarden, report
+from tests.scene import ready
+
+
+def test_the_black_hole_is_caught_its_victims_complete_and_the_broken_array_costs_no_node(tmp_path):
+    shown = report("demo", cwd=tmp_path)
+    watched, unwatched = shown["with_nodewarden"], shown["without"]
+    assert watched["completed"] == watched["sound_tasks"] > 2 * unwatched["completed"]
+    assert 0 < watched["burned"] < unwatched["burned"] / 10
+    assert [(node["node"], node["state"]) for node in shown["nodes"] if node["state"] != "serving"] == [
+        ("hpc-07", "quarantined")
+    ]
+    assert [incident["subject"] for incident in shown["incidents"]] == ["fetch"]
+
+
+def test_it_can_be_run_again_and_leaves_its_state_for_status_and_explain(tmp_path):
+    assert nodewarden("demo", cwd=tmp_path).stdout == nodewarden("demo", cwd=tmp_path).stdout
+    assert "quarantined" in nodewarden("status", cwd=tmp_path).stdout
+    assert "tqdm" in nodewarden("explain", "hpc-07", cwd=tmp_path).stdout
+
+
+def test_it_does_not_overwrite_real_state(tmp_path):
+    nodewarden("pipe", "--event-time", "--state", tmp_path / "s.db", stdin=lines(ready(["n0"])))
+    assert "not the demo's" in nodewarden("demo", "--state", tmp_path / "s.db", status=2).stderr
+    assert len(report("status", "--state", tmp_path / "s.db")["nodes"]) == 1

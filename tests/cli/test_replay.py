@@ -1,0 +1,87 @@
+import os
+import pty
+import subprocess
+from contextlib import suppress
+
+from tests.command import COMMAND, lines, nodewarden, report
+from tests.scene import DAY, black_hole, burn, event, names, ready
+from tests.sources.test_history import HEADER, row, table
+
+# One node of 8 fails 73 of an array's 80 jobs in 7 seconds.
+EATEN = [row(f"9_{n}", 0, 12, "COMPLETED", f"n{n}") for n in range(7)]
+EATEN += [row(f"9_{7 + n}", n // 10, n // 10, nodes="n7") for n in range(73)]
+LATER = row(10, 600, 700, "COMPLETED", "n0")
+
+
+def test_the_node_that_ate_an_array_is_found(tmp_path):
+    (tmp_path / "jobs").write_text(table(*EATEN, row("9_0.batch"), LATER))
+    found = report("replay", tmp_path / "jobs", "--state", tmp_path / "s.db")
+    assert (found["attempts"], found["skipped"], found["incidents"]) == (81, 1, [])
+    assert [(pull["node"], pull["quarantined"]) for pull in found["pulled"]] == [("n7", True)]
+    assert found["pulled"][0]["at"] <= "2026-03-02T00:00:01Z"
+    assert report("explain", "n7", "--state", tmp_path / "s.db")["state"] == "quarantined"
+
+
+def test_nothing_is_known_before_it_happened():
+    def first_pull(fate):
+        rows = [row(f"9_{n}", 0, 500, fate, f"n{n}") for n in range(7)] + EATEN[7:]
+        return report("replay", "-", stdin=table(*rows))["pulled"][0]["at"]
+
+    assert first_pull("COMPLETED") == first_pull("FAILED")
+
+
+def test_a_users_storm_is_named_and_no_node_is_blamed():
+    storm = [
+        row(n, n // 8, n // 8, nodes=f"n{n % 8}", name=f"job-{chr(97 + n % 26) * (n // 26 + 1)}")
+        for n in range(200)
+    ]
+    shown = nodewarden("replay", "-", "--columns", HEADER.replace("|", ","), stdin="\n".join(storm)).stdout
+    assert "No node would have been held" in shown
+    assert "The tasks of lab fail on every node tried" in shown
+
+
+def test_what_happened_long_before_the_end_of_a_history_is_still_reported():
+    events = [
+        *ready(names(10)),
+        *black_hole(),
+        *(e for n in names(10)[1:] for e in burn(n, 5000, workload="typo")),
+    ]
+    found = report(
+        "replay", "-", stdin=lines([*events, *(event("sweep", day * DAY) for day in (1, 100, 200))])
+    )
+    assert [pull["node"] for pull in found["pulled"]] == ["n0"]
+    assert [incident["subject"] for incident in found["incidents"]] == ["typo"]
+
+
+def test_bad_rows_do_not_change_the_exit_status_but_an_unreadable_file_does(tmp_path):
+    assert "stdin: line 2: " in nodewarden("replay", "-", stdin=table("1|2", LATER)).stderr
+    assert "No such file" in nodewarden("replay", tmp_path / "typo", status=2).stderr
+    assert (
+        "no State column"
+        in nodewarden("replay", "-", "--columns", "JobID,NodeList,Start,End", status=2).stderr
+    )
+
+
+def test_a_live_pools_state_is_not_played_into(tmp_path):
+    nodewarden("pipe", "--event-time", "--state", tmp_path / "s.db", stdin=lines(ready(names(3))))
+    assert (
+        "live pool"
+        in nodewarden("replay", "-", "--state", tmp_path / "s.db", stdin=table(LATER), status=2).stderr
+    )
+
+
+def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean(tmp_path):
+    (tmp_path / "jobs").write_text(table(*EATEN))
+    ours, theirs = pty.openpty()
+    command = [*COMMAND, "replay", tmp_path / "jobs", "--json"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as replay:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # how Linux says that the other side has closed
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+        assert replay.stdout.read().startswith(b"{")
+    os.close(ours)
+    assert b"Judging" in shown

@@ -1,0 +1,148 @@
+"""At least once is enough: crashes, a platform that is down, and handlers that race."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from random import Random
+
+import pytest
+
+from nodewarden.engine.engine import Engine
+from nodewarden.settings import Settings
+from nodewarden.sources.events import read_event
+from nodewarden.stores.memory import MemoryStore
+from nodewarden.stores.sqlite import SqliteStore
+from tests.scene import (
+    DAY,
+    EPOCH,
+    MINUTE,
+    Scene,
+    batches,
+    black_hole,
+    burn,
+    event,
+    names,
+    quarantined,
+    ready,
+    siblings,
+)
+
+
+class Crash(Exception):
+    pass
+
+
+class CrashingStore(MemoryStore):
+    """Dies once, just after its nth write."""
+
+    def __init__(self, crash_at):
+        super().__init__()
+        self.writes_left = crash_at
+
+    def put(self, *arguments):
+        version = super().put(*arguments)
+        self._count()
+        return version
+
+    def delete(self, *arguments):
+        super().delete(*arguments)
+        self._count()
+
+    def _count(self):
+        self.writes_left -= 1
+        if self.writes_left == 0:
+            raise Crash
+
+
+def test_a_crash_after_any_write_loses_no_event_and_leaves_nothing_half_done():
+    story = batches(
+        [*ready(names(5)), *black_hole(size=5), *(event("sweep", at) for at in range(30, 500, 40))]
+    )
+    story.append([event("sweep", DAY)])
+    for crash_at in count(1):
+        scene = Scene(CrashingStore(crash_at))
+        for batch in story:
+            try:
+                scene.send(batch)
+            except Crash:
+                scene.send(batch)
+        scene.wait(20 * MINUTE, step=10 * MINUTE)
+        assert scene.decisions() == ["hold", "quarantine", "probation"], crash_at
+        assert sorted(scene.reruns) == [f"n0-10-{number}" for number in range(6)], crash_at
+        assert (scene.drains, scene.releases) == (["n0"], ["n0"]), crash_at
+        assert (scene.reports.owed(), scene.reports.pools()[0].out) == ([], 0), crash_at
+        if scene.store.writes_left > 0:
+            break
+    assert crash_at > 100
+
+
+def test_actions_that_fail_are_owed_until_the_platform_confirms_them():
+    scene = Scene()
+    scene.scheduler.is_down = True
+    scene.play(ready(names(10)), black_hole()).wait(7 * MINUTE)
+    assert sorted(type(action).__name__ for action in scene.reports.owed()) == ["Drain", *["Requeue"] * 6]
+    scene.scheduler.is_down = False
+    scene.wait(2 * MINUTE)
+    assert (scene.drains, len(scene.reruns), scene.reports.owed()) == (["n0"], 6, [])
+
+
+def test_a_place_in_the_budget_is_kept_until_the_release_is_confirmed():
+    scene = quarantined(size=5)
+    scene.scheduler.is_down = True
+    assert scene.wait(DAY, step=DAY // 4).reports.pools()[0].out == 1
+    scene.scheduler.is_down = False
+    assert scene.wait(2 * MINUTE).reports.pools()[0].out == 0
+
+
+def test_a_drain_that_lands_after_its_release_is_undone():
+    scene = Scene().play(ready(names(10)))
+    perform = scene.scheduler.perform
+
+    def overtaken(action):
+        scene.scheduler.perform = perform
+        scene.engine.handle([read_event(event("node.gone", 30, node="n0"))], EPOCH + 30)
+        perform(action)
+
+    scene.scheduler.perform = overtaken
+    scene.play(siblings(names(10)[1:]), burn("n0", count=2))
+    assert scene.drains == ["n0"]
+    assert scene.scheduler.drained == set()
+
+
+class YieldingStore(MemoryStore):
+    """Lets another thread in before every write, which is when a race can be lost."""
+
+    def put(self, *arguments):
+        threading.Event().wait(0.0002)
+        return super().put(*arguments)
+
+
+@pytest.mark.parametrize("kind", ["memory", "sqlite"])
+def test_racing_handlers_lose_no_attempt_keep_the_budget_and_act_once(kind, tmp_path):
+    shared = YieldingStore()
+
+    def connect():
+        return shared if kind == "memory" else SqliteStore(tmp_path / "state.db", durable=False)
+
+    scene = Scene(connect()).play(
+        ready(names(10)), *(siblings(names(10)[4:], 10 + 8 * o, owner=f"o{o}") for o in range(3))
+    )
+    events = [e for n in range(4) for o in range(3) for e in burn(f"n{n}", 10 + 8 * o, 3, owner=f"o{o}")] * 2
+    Random(1).shuffle(events)
+
+    def handle(share):
+        store = connect()
+        for raw in share:
+            Engine(store, Settings({"mode": "repair"}), scene.scheduler).handle(
+                [read_event(raw)], EPOCH + 40, 0
+            )
+        store.close()
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(handle, [events[start::8] for start in range(8)]))
+    attempts = [attempt for node in names(4) for attempt in scene.reports.explain(node)[0].attempts]
+    assert [attempt.outcome for attempt in attempts] == ["failed"] * 36
+    assert scene.scheduler.most_drained == 2
+    assert len(scene.drains) - len(scene.releases) == len(scene.scheduler.drained)
+    assert len(scene.reruns) == len(set(scene.reruns)) > 0
+    scene.store.close()

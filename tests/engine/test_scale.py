@@ -1,0 +1,80 @@
+"""Cost is counted in store calls, which do not depend on the machine."""
+
+import re
+
+from nodewarden.stores.records import MAX_RECORD_BYTES, decode, encode
+from tests.scene import DAY, Scene, burn, dump, event, names, quarantined, ready, run, siblings
+from benchmarks.storm import CountingStore, storm
+
+
+def test_a_job_that_fails_100_000_times_on_10_000_nodes_quarantines_none_and_costs_no_more_per_event():
+    small, large = storm(nodes=1_000, fails=True), storm(nodes=10_000, fails=True)
+    assert (large.failures, large.actions, large.incidents) == (100_000, 0, 1)
+    assert large.calls_per_event <= small.calls_per_event
+    assert large.calls_per_event <= 2 * storm(nodes=1_000, fails=False).calls_per_event
+
+
+def test_a_large_array_makes_no_hot_key():
+    scene = Scene(CountingStore())
+    for number in range(4000):
+        scene.send(run(f"t{number}", f"n{number % 500}", number / 100)[:1])
+    hottest = max(count for (partition, _), count in scene.store.writes.items() if partition != "time")
+    assert hottest < 250
+
+
+def test_judging_a_node_reads_no_more_in_a_larger_pool():
+    def rows_read(size):
+        scene = Scene(CountingStore()).play(ready(names(size)), siblings(names(size)[1:]))
+        before = scene.store.rows_read
+        assert scene.play(burn("n0")).drains == ["n0"]
+        return scene.store.rows_read - before
+
+    assert rows_read(2000) <= 1.1 * rows_read(100)
+
+
+def test_records_stay_within_the_limits_of_cloud_stores_whatever_they_are_told():
+    def longest(text):
+        return (text + "/#?\\é").ljust(199, "/")
+
+    nodes = [{"name": longest(f"n{n}"), "instance": f"{n}".ljust(512, "/")} for n in range(1100)]
+    facts = {"pool": longest("pool"), "resources": "r" * 500, "message": "é" * 5000}
+    labels = {f"{n}" * 200: "v" * 200 for n in range(100)}
+    scene = Scene()
+    scene.send(
+        [
+            event("node.ready", 0, pool=facts["pool"], node=n["name"], instance=n["instance"], labels=labels)
+            for n in nodes
+        ]
+    )
+    scene.play(
+        *(run(longest("wide"), nodes[500:], n / 10, 0.05, True, attempt=n, **facts) for n in range(10))
+    )
+    for wave in range(3):
+        scene.play(
+            *(
+                run(
+                    longest(f"t{wave}-{n}-{slot}"),
+                    node,
+                    10 + 4 * wave,
+                    1,
+                    True,
+                    owner=f"{n}" * 99,
+                    workload=f"{n}-{wave}" * 99,
+                    **facts,
+                )
+                for n, node in enumerate(nodes[:230])
+                for slot in range(25 if n == 0 else 2)
+            ),
+            *(run(f"ok{wave}-{n}", nodes[n], 10 + 4 * wave, 20, **facts) for n in range(230, 500)),
+        )
+    scene.play(*(run(f"ok{n}", nodes[n], 30, 20, **facts) for n in range(400, 420))).wait(60, step=30)
+    assert scene.scheduler.most_drained == 200
+    for key, record in dump(scene.store).items():
+        assert len(encode(record)) < MAX_RECORD_BYTES
+        assert decode(encode(record)) == record
+        assert all(re.fullmatch(r"[!-~]{1,512}", part) and not re.search(r"[/\\#?]", part) for part in key)
+
+
+def test_the_state_of_a_pool_that_has_gone_quiet_is_let_go():
+    scene = quarantined().wait(100 * DAY, step=DAY)
+    assert {partition for partition, _ in dump(scene.store)} == {"time"}

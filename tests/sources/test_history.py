@@ -1,0 +1,287 @@
+"""The rows here are synthetic, in the shapes that sacct writes."""
+
+import gzip
+import io
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nodewarden.settings import Settings
+from nodewarden.sources.history import BadHistory, History
+from tests.scene import EPOCH, burn
+
+HEADER = "JobID|User|Start|End|State|ExitCode|NodeList|JobName"
+
+
+def row(job, start=0, end=5, state="FAILED", nodes="n1", name="run.sh", user="lab", exit_code="1:0"):
+    times = (
+        f"2026-03-02T00:{at // 60:02}:{at % 60:02}" if isinstance(at, int) else at for at in (start, end)
+    )
+    return "|".join((str(job), user, *times, state, exit_code, nodes, name))
+
+
+class Read:
+    def __init__(self, *files, columns=(), **slurm):
+        self.complaints = []
+        history = History(Settings({"slurm": slurm}).slurm, columns, self.complaints.append)
+        for content in files:
+            history.read("jobs", io.BytesIO(content if isinstance(content, bytes) else content.encode()))
+        self.events = history.events()
+        self.attempts, self.skipped = history.attempts, dict(history.skipped)
+        self.ended = [event.attempt for event in self.events if event.attempt.ended is not None]
+
+
+def table(*rows):
+    return "\n".join((HEADER, *rows)) + "\n"
+
+
+def test_each_row_becomes_a_start_and_an_end_in_order_of_time():
+    read = Read(table(row(2, 10, 20, "COMPLETED"), row(1, 0, 30, nodes="n[1-2]", exit_code="0:9")))
+    assert [(e.time - EPOCH, e.attempt.task, e.attempt.outcome) for e in read.events] == [
+        (0, "1", "running"),
+        (10, "2", "running"),
+        (20, "2", "succeeded"),
+        (30, "1", "failed"),
+    ]
+    assert (read.events[0].nodes, read.ended[-1].exit_code) == ((("n1", ""), ("n2", "")), 137)
+
+
+def test_every_row_is_accounted_for():
+    read = Read(
+        table(
+            row(1),
+            row("1.batch"),
+            row("1.0"),
+            row("7_[1-9%2]", "Unknown", "Unknown", "PENDING", "None assigned"),
+            row(8, 5, 5, "CANCELLED by 1000", "None assigned"),
+            row(9, 5, "Unknown", "RUNNING"),
+            row(10, state="EXPLODED"),
+        )
+    )
+    assert (read.attempts, read.skipped) == (2, {"steps": 2, "never ran": 2, "bad": 1})
+
+
+@pytest.mark.parametrize(
+    ("state", "outcome"),
+    [
+        ("NODE_FAIL", "failed"),
+        ("FAILED", "failed"),
+        ("CANCELLED by 1000", "excused"),
+        ("OUT_OF_MEMORY", "excused"),
+        ("TIMEOUT", "excused"),
+        ("PREEMPTED", "excused"),
+        ("REQUEUED", "excused"),
+    ],
+)
+def test_the_state_decides_and_not_the_exit_code(state, outcome):
+    assert Read(table(row(1, state=state, exit_code="0:0"))).ended[0].outcome == outcome
+
+
+def test_a_requeued_jobs_runs_are_attempts_of_one_task():
+    read = Read(table(row(1, 20, 30, "COMPLETED", "n2"), row(1, 0, 5, "NODE_FAIL")))
+    assert [(attempt.task, attempt.number) for attempt in read.ended] == [("1", 1), ("1", 2)]
+
+
+def test_a_run_that_two_files_share_is_one_attempt():
+    read = Read(table(row(1, 0, "Unknown", "RUNNING")), table(row(1)), table(row(1)))
+    assert {event.attempt.key for event in read.events} == {("1", 1)}
+
+
+def test_siblings_are_an_arrays_tasks_or_one_owners_jobs_of_like_name():
+    rows = (
+        row("5_1"),
+        row("5_2"),
+        row("6_1"),
+        row(7, name="fit-01"),
+        row(8, name="fit-22"),
+        row(9, name="fit-3", user="x"),
+    )
+    assert [attempt.workload for attempt in Read(table(*rows)).ended] == [
+        "5",
+        "5",
+        "6",
+        *["lab/fit-#"] * 2,
+        "x/fit-#",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "sibling", "workload"),
+    [
+        ("nf-ALIGN_(sample_1)", "nf-ALIGN_(liver)", "lab/nf-ALIGN"),
+        ("snakejob.align.12.sh", "snakejob.align.13.sh", "lab/snakejob.align"),
+    ],
+)
+def test_a_workflow_managers_retry_under_a_new_id_is_the_same_task(name, sibling, workload):
+    read = Read(
+        table(row(1, 0, 5, name=name), row(2, 0, 6, name=sibling), row(3, 9, 20, "COMPLETED", name=name))
+    )
+    assert [(a.task, a.number, a.workload) for a in read.ended] == [
+        ("1", 1, workload),
+        ("2", 1, workload),
+        ("1", 2, workload),
+    ]
+    assert not any(event.rerunnable for event in read.events)
+
+
+def test_snakemakes_slurm_plugin_is_known_by_its_comment():
+    rows = [
+        row(job, 9 * job, 9 * job + 5, name="0f3a9c2e-run") + f"|rule_map_wildcards_{job % 2}"
+        for job in (1, 2, 3)
+    ]
+    read = Read("\n".join([HEADER + "|Comment", *rows]))
+    assert [attempt.key for attempt in read.ended] == [("1", 1), ("2", 1), ("1", 2)]
+    assert {attempt.workload for attempt in read.ended} == {"lab/0f3a9c2e/rule_map"}
+
+
+def test_cromwells_shards_are_siblings_that_it_retries_itself():
+    read = Read(table(*(row(job, 9 * job, 9 * job + 5, name="cromwell_1a2b3c4d_Call") for job in (1, 2))))
+    assert [(a.task, a.workload) for a in read.ended] == [(job, "lab/cromwell_1a2b3c4d_Call") for job in "12"]
+    assert not any(event.rerunnable for event in read.events)
+
+
+def test_the_settings_can_name_workloads_and_owners():
+    text = HEADER + "|Account\n" + row(1, name="md_lysozyme_abc") + "|chem"
+    (attempt,) = Read(text, owner="account", workloads=[{"name": r"(?P<workload>md_\w+)_[a-z]+"}]).ended
+    assert (attempt.owner, attempt.workload) == ("chem", "chem/md_lysozyme")
+
+
+CLEAN = table(row(1), row(2, state="COMPLETED", nodes="n[1-2]"))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        gzip.compress(CLEAN.encode()),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "|\n"),
+        CLEAN.replace(HEADER, HEADER.upper()),
+        "[admin@head ~]$ sacct -P\n\n" + CLEAN,
+        CLEAN.replace("2026-03-02T00:00:0", str(int(EPOCH))[:-1]),
+    ],
+    ids=["gzip", "bom-crlf", "utf-16", "parsable", "upper-case", "prompt", "epoch"],
+)
+def test_other_ways_of_saving_give_the_same_events(saved):
+    assert Read(saved).events == Read(CLEAN).events
+
+
+def test_a_file_without_a_header_needs_its_columns_named():
+    body = row(1) + "|12\n"
+    assert Read(body, columns=[*HEADER.lower().split("|"), "Nonsense"]).events == Read(table(row(1))).events
+    with pytest.raises(BadHistory, match=r"line 1: there is no header.*--columns"):
+        Read(body)
+
+
+def test_a_separator_in_a_job_name_shifts_nothing():
+    read = Read(
+        "JobID|JobName|Start|End|State|NodeList\n1|a|b|2026-03-02T00:00:00|2026-03-02T00:00:05|FAILED|n1"
+    )
+    assert (read.events[0].nodes, read.ended[0].workload) == ((("n1", ""),), "/a|b")
+
+
+def test_a_missing_column_is_named_with_the_command_that_gives_it():
+    with pytest.raises(BadHistory, match=r"no NodeList column.*sacct --allusers"):
+        Read("JobID|Start|End|State\n")
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (row(2, nodes="n[1-1000000000]"), "NodeList 'n[1-1000000000]' names 1,000,000,000 nodes"),
+        (row(2, end="2093-01-01T00:00:00"), "far in the future"),
+        (row(2, end="9999-01-01T00:00:00"), "End '9999-01-01T00:00:00' is far in the future"),
+        (row(2, start="soon"), "Start 'soon' is not a time"),
+        (row(2, 9, 5), "End is before Start"),
+        (row(2)[:30], "has 4 fields where there are 8 columns"),
+    ],
+)
+def test_a_bad_row_is_named_and_those_around_it_count(bad, cause):
+    read = Read(table(row(1), bad, row(3)))
+    assert (read.attempts, read.skipped, len(read.complaints)) == (2, {"bad": 1}, 1)
+    assert read.complaints[0].startswith("jobs: line 3: ")
+    assert cause in read.complaints[0]
+
+
+def test_a_gzip_file_that_is_cut_short_gives_what_it_has():
+    packed = gzip.compress(table(*(row(job * 7919, job % 50, 59) for job in range(3000))).encode())
+    read = Read(packed[: len(packed) // 2])
+    assert 1000 < read.attempts < 3000
+    assert read.complaints == [
+        f"jobs: line {read.attempts + 2}: the gzip file is cut short; the rest of the file is lost"
+    ]
+
+
+def json_job(job_id, release, task_id=None):
+    def number(value):
+        return (
+            value if release < "23" else {"set": value is not None, "infinite": False, "number": value or 0}
+        )
+
+    return {
+        "array": {"job_id": 0 if task_id is None else 40, "task_id": number(task_id)},
+        "cluster": "hpc",
+        "comment": {"job": None},
+        "exit_code": {"status": "ERROR", "return_code": number(3)},
+        "job_id": job_id,
+        "name": "fit",
+        "nodes": "n[1-2]",
+        "state": {"current": ["FAILED"] if release >= "23.11" else "FAILED", "reason": "None"},
+        "steps": [{"state": "FAILED"}],
+        "time": {"start": int(EPOCH), "end": int(EPOCH) + 5},
+        "user": "lab",
+    }
+
+
+@pytest.mark.parametrize("release", ["21.08", "22.05", "23.02", "23.11"])
+def test_sacct_json(release):
+    document = {
+        "meta": {"release": release},
+        "jobs": [json_job(39, release), json_job(41, release, task_id=0)],
+    }
+    read = Read(json.dumps(document, indent=2))
+    assert [(a.task, a.workload, a.outcome, a.exit_code, a.seconds, a.width) for a in read.ended] == [
+        ("39", "lab/fit", "failed", 3, 5, 2),
+        ("40_0", "40", "failed", 3, 5, 2),
+    ]
+    assert read.events[0].pool == "hpc"
+
+
+def test_sacct_json_that_is_cut_short_gives_the_jobs_before_the_cut():
+    text = json.dumps({"jobs": [json_job(job, "23.11") for job in (1, 2, 3)]})
+    read = Read(text[:-100])
+    assert read.attempts == 2
+    assert read.complaints[0].startswith("jobs: job 3: the JSON is broken or cut short")
+
+
+def test_events_are_read_a_line_each_or_as_one_indented_array():
+    events = burn("n0", count=3)
+    by_line = Read("{broken\n" + "\n".join(map(json.dumps, reversed(events))))
+    assert by_line.events == Read(json.dumps(events, indent=2)).events
+    assert (by_line.attempts, by_line.skipped) == (3, {"bad": 1})
+
+
+def test_a_file_of_something_else_is_refused():
+    with pytest.raises(BadHistory, match="neither nodewarden events nor sacct"):
+        Read("name,age\nx,3\n")
+
+
+SOUND_FILES = [
+    CLEAN.encode(),
+    gzip.compress(CLEAN.encode(), mtime=0),
+    json.dumps({"jobs": [json_job(1, "23.11")]}).encode(),
+    "\n".join(map(json.dumps, burn("n0", count=2))).encode(),
+]
+
+
+@settings(max_examples=500)
+@given(st.sampled_from(SOUND_FILES), st.floats(0, 1), st.integers(0, 20), st.binary(max_size=4))
+def test_damage_anywhere_in_a_file_is_reported_and_never_crashes(content, where, lost, junk):
+    at = int(where * len(content))
+    try:
+        read = Read(content[:at] + junk + content[at + lost :])
+    except BadHistory as refusal:
+        read, message = None, str(refusal)
+    assert len(read.complaints) == read.skipped.get("bad", 0) if read else message.startswith("jobs")
