@@ -2,9 +2,9 @@
 
 import re
 
+from benchmarks.storm import CountingStore, storm
 from nodewarden.stores.records import MAX_RECORD_BYTES, decode, encode
 from tests.scene import DAY, Scene, burn, dump, event, names, quarantined, ready, run, siblings
-from benchmarks.storm import CountingStore, storm
 
 
 def test_a_job_that_fails_100_000_times_on_10_000_nodes_quarantines_none_and_costs_no_more_per_event():

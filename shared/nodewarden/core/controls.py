@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from math import exp, inf, lgamma, log
+from statistics import median
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ from nodewarden.core.samples import PER_NODE, Control
 # A failure on another node counts for as much as that node can be trusted: bad nodes give each other alibis.
 TRUST_WORKING = 1.0  # it has run a task well since
 TRUST_FAILING = 0.7  # it has, but not since
+TRUST_ONCE = 0.5  # the least for a node that has failed only one such task: a bad one goes on to fail more
 TRUST_UNPROVEN = 0.15  # it never has, or is failing everyone's tasks
 DOUBTED_DEATHS = 0.3  # beside siblings that live, all deaths on doubtful nodes count as this many
 
@@ -33,7 +35,7 @@ class Tally(Struct, frozen=True):
     lived: float = 0.0
     lived_meanwhile: float = 0.0  # those of `lived` that show that the trouble was not everywhere
     died_before: float = 0.0  # those of `died` that started before the trouble
-    died_on: tuple[str, ...] = ()  # a name for each death on a node that has not been found guilty
+    deaths: tuple[Control, ...] = ()  # unweighted
 
 
 def horizon(failure: Attempt) -> float:
@@ -101,30 +103,30 @@ def tally(
 ) -> Tally:
     """`trouble` is when the failures started. `mixed` says that the controls are of many workloads."""
     votes = _votes(controls, failure, heard_until, mixed)
-    died_on = tuple(c.node for c, died, lived in votes if died > lived and trust_in(c))
-    sure = doubted = died_before = before = during = after = 0.0
-    for control, died, lived in votes:
-        started = control.attempt.at
-        if died:
-            trusted = trust_in(control)
-            died_before += died * trusted * (started < trouble[0] - MINUTE)
-            # One failure does not make a node doubtful, and an owner's storm makes every node fail.
-            if trusted == TRUST_WORKING or (
-                trusted == TRUST_FAILING and (mixed or died_on.count(control.node) < 2)
-            ):
-                sure += died * trusted
-            else:
-                doubted += died * trusted
-        if started < trouble[0]:
-            before += lived
-        elif started <= trouble[1]:
-            during += lived
+    deaths = [(control, died, trust_in(control)) for control, died, _ in votes if died and trust_in(control)]
+    alike = [control for control, _, _ in deaths if died_alike(control.attempt, failure) > 0.5]
+    deaths_on = Counter(control.node for control in alike)
+    sure = sure_since = doubted = died_before = 0.0
+    failing_since: dict[str, float] = {}
+    for control, died, trusted in deaths:
+        node, started = control.node, control.attempt.at
+        died_before += died * trusted * (started < trouble[0] - MINUTE)
+        if trusted == TRUST_WORKING or deaths_on[node] < 2:
+            sure += died * max(trusted, TRUST_ONCE)
+            sure_since += died * max(trusted, TRUST_ONCE) * (started >= trouble[0])
         else:
-            after += lived
+            doubted += died * trusted
+            failing_since[node] = min(started, failing_since.get(node, inf))
+    # What started before the other nodes began to fail too does not show that they were the only ones.
+    began = max(trouble[0], median(failing_since.values()) - 1 if failing_since else -inf)
+    lived = sum(lived for _, _, lived in votes)
+    during = sum(lived for control, _, lived in votes if began <= control.attempt.at <= trouble[1])
+    after = sum(lived for control, _, lived in votes if control.attempt.at > max(began, trouble[1]))
     # Where good nodes failed too, what lived afterwards may only show that the trouble has passed.
-    meanwhile = during + after * max(0.0, 1 - sure)
-    doubted -= max(0.0, doubted - DOUBTED_DEATHS) * min(1.0, meanwhile / PER_NODE)
-    return Tally(sure + doubted, before + during + after, meanwhile, died_before, died_on)
+    meanwhile = during + after * max(0.0, 1 - sure_since / PER_NODE)
+    if not mixed:  # that an owner's other workloads live is no reason to doubt where this one died
+        doubted -= max(0.0, doubted - DOUBTED_DEATHS) * min(1.0, meanwhile / PER_NODE)
+    return Tally(sure + doubted, lived, meanwhile, died_before, tuple(alike))
 
 
 def _votes(controls: Iterable[Control], failure: Attempt, heard_until: float, mixed: bool) -> list[_Vote]:

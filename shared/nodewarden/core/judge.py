@@ -52,6 +52,7 @@ QUICK_SECONDS = MINUTE
 
 class Verdict(Struct, frozen=True, kw_only=True):
     odds: float = 0.0
+    outright_odds: float = 0.0  # that it has failed everything since it broke
     heard_until: float = 0.0
     strikes: tuple[Strike, ...] = ()  # those since the fault most likely began
     survivors: int = 0
@@ -89,11 +90,18 @@ def judge(case: Case) -> Verdict:
     blamed = tuple(step.strike for step in steps[onset:] if step.strike)
     unexplained = [strike for strike in blamed if not strike.explained]
     streak = _streak(steps)
+    flaky = min(
+        BURN_STREAK, len(strikes[-1].siblings.deaths) // 2
+    )  # the more die elsewhere, the longer it takes
     telling = any(strike.attempt.points_at_node for strike in unexplained)
     held = {fingerprint(name) for name in case.out}
-    shared = frozenset.intersection(*(case.members(strike.attempt) for strike in unexplained or blamed))
+    # An earlier failure that has nothing to do with these must not single out one of their members.
+    latest = streak if len(streak) > 1 else [strike.attempt for strike in unexplained or blamed]
+    members = [case.members(failure) for failure in latest]
+    last_survivor = max((index for index, step in enumerate(steps) if not step.strike), default=-1)
     return Verdict(
         odds=sum(odds_by_onset.values()) * (TELLING_ERROR if telling else 1.0),
+        outright_odds=sum(odds for index, odds in odds_by_onset.items() if index > last_survivor),
         heard_until=case.heard_until,
         strikes=blamed,
         survivors=sum(not step.strike for step in steps[onset:]),
@@ -101,14 +109,13 @@ def judge(case: Case) -> Verdict:
         never_worked=_whole_life_is_known(case) and all(step.strike for step in steps),
         streak=len(streak),
         # Tasks that were packed onto one node and died together are not yet a queue being eaten.
-        burning=len(streak) >= BURN_STREAK and attempts[-1].at >= min(a.ended or 0.0 for a in streak),
+        burning=len(streak) >= BURN_STREAK + flaky and attempts[-1].at >= min(a.ended or 0.0 for a in streak),
         undecided_tasks=any(
             attempt.outcome == "running" and outlived(attempt, typical, case.heard_until) < 1
             for attempt in attempts
         ),
-        suspects=max(1, len(shared)),
-        waits_its_turn=bool(unexplained)
-        and all(case.members(strike.attempt) & held for strike in unexplained),
+        suspects=max(1, len(frozenset.intersection(*members))),
+        waits_its_turn=all(nodes & held for nodes in members),
     )
 
 

@@ -16,7 +16,7 @@ from nodewarden.core.case import evidence
 from nodewarden.core.controls import horizon
 from nodewarden.core.decisions import DecisionKind
 from nodewarden.core.durations import HOUR, MINUTE, spoken
-from nodewarden.core.judge import QUICK_SECONDS, BURN_STREAK, Verdict
+from nodewarden.core.judge import BURN_STREAK, QUICK_SECONDS, Verdict
 from nodewarden.core.node import Node, Standing, State
 from nodewarden.core.policy import Policy
 
@@ -140,7 +140,9 @@ def _is_guilty(standing: Standing, verdict: Verdict, now: float) -> bool:
     if standing.on_probation:
         return True
     was_held = standing.state == "held" and _has_waited(standing, now, in_full=False)
-    if verdict.suspects > 1 or (verdict.odds < CERTAIN_ODDS and (verdict.survivors or not was_held)):
+    if verdict.suspects > 1 or (
+        verdict.odds < CERTAIN_ODDS and (verdict.outright_odds < QUARANTINE_ODDS or not was_held)
+    ):
         return False
     if any(strike.rerun == "lived" for strike in strikes):
         return True
@@ -211,8 +213,10 @@ def _from_hold(node: Node, verdict: Verdict, now: float) -> Move | None:
         return Move(_back(standing, now, cleared=True), "release", "That clears the node.")
     unvouched = not any(strike.vouched for strike in verdict.unexplained)
     answer_may_come = unvouched or verdict.undecided_tasks or _is_testing(standing, verdict)
-    # On slight evidence a hold is short. If the node goes straight back to eating tasks, the next is longer.
-    in_full = (answer_may_come and verdict.odds >= HOLD_ODDS) or (verdict.burning and standing.open_holds > 0)
+    # On slight evidence a hold is short. It is longer if the node has eaten many, or has gone back to eating.
+    in_full = (answer_may_come and verdict.odds >= HOLD_ODDS) or (
+        verdict.burning and (standing.open_holds > 0 or verdict.streak >= 2 * BURN_STREAK)
+    )
     if _has_waited(standing, now, in_full=in_full):
         open_holds = standing.open_holds + 1 if verdict.burning else 0
         return Move(_back(standing, now, open_holds), "release", "That is too little to keep it out.")

@@ -90,7 +90,7 @@ class _Scales:
         )
         if case.members(failure) & self.quarantined or is_outage(strangers, failure, heard_until):
             alibi = 1.0
-        widespread = rerun != "lived" and _is_widespread(of_workload.died_on + of_owner.died_on)
+        widespread = rerun != "lived" and _is_widespread(failure, of_workload, of_owner)
         elsewhere = self._chance(failure, of_workload, of_owner) if widespread else 0.0
         return Strike(
             attempt=failure,
@@ -161,13 +161,20 @@ class _Scales:
         return ("died", alibi) if alibi >= EXPLAINED else ("none", 0.0)
 
 
-def _is_widespread(died_on: Sequence[str]) -> bool:
-    """A few scattered deaths make a failure less telling, but do not explain it.
+def _is_widespread(failure: Attempt, of_workload: Tally, of_owner: Tally) -> bool:
+    """Whether nearly all such tasks die, or another node was eating them at the same time.
 
-    Broken tasks would have gone on dying on those nodes. And where starts are not reported, the quick deaths
-    of a flaky workload are all that can be seen of it for a while.
+    Scattered deaths make a failure less telling, but do not explain it: broken tasks would have gone on
+    dying on those nodes. And where starts are not reported, they are all that shows of a flaky workload.
     """
-    return len(set(died_on)) < len(died_on) or len(died_on) >= WIDESPREAD_DEATHS
+    if any(
+        len(seen.deaths) >= WIDESPREAD_DEATHS and seen.died > 2 * seen.lived
+        for seen in (of_workload, of_owner)
+    ):
+        return True
+    within = max(MINUTE / 2, horizon(failure))
+    nodes = [c.node for c in of_workload.deaths + of_owner.deaths if abs(c.attempt.at - failure.at) <= within]
+    return len(set(nodes)) < len(nodes)
 
 
 def _acquitted(strike: Strike, strikes: Sequence[Strike], case: Case) -> Strike:
