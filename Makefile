@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint setup lock bench
+.PHONY: demo test lint setup lock package bench
 
 demo: setup
 	$(BIN)/nodewarden demo
@@ -25,7 +25,10 @@ setup: .venv/installed
 # The lock pins versions and names no index, so it works behind any mirror.
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev pyproject.toml -o requirements.lock
+		--all-extras --group dev pyproject.toml -o requirements.lock
+
+package: setup
+	$(BIN)/python -m tools.package
 
 bench: setup
 	$(BIN)/python -m benchmarks.arena

@@ -104,6 +104,7 @@ class Scheduler:
             self.most_drained = max(self.most_drained, len(self.drained))
         elif isinstance(action, Release):
             self.drained.discard(action.node)
+        return True
 
 
 class Scene:
@@ -146,7 +147,7 @@ class Scene:
 
     @property
     def drains(self):
-        return [action.node for action in self.told(Drain)]
+        return [action.node for action in self.told(Drain) if not action.renews]
 
     @property
     def releases(self):

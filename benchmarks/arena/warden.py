@@ -1,16 +1,15 @@
 """nodewarden as an entrant: what `nodewarden pipe --event-time` does, without the process."""
 
-import msgspec
-
 from benchmarks.arena.cluster import Json
 from nodewarden.core.decisions import Decision
-from nodewarden.engine import keys
+from nodewarden.documents.reports import of_action
 from nodewarden.engine.clocks import handle_in_event_time
 from nodewarden.engine.engine import Engine
-from nodewarden.engine.ledger import Ledger
 from nodewarden.platforms.collector import Collector
 from nodewarden.settings import Settings
 from nodewarden.sources.events import read_event
+from nodewarden.stores import keys
+from nodewarden.stores.ledger import Ledger
 from nodewarden.stores.memory import MemoryStore
 
 
@@ -24,8 +23,8 @@ class Warden:
         self.engine = Engine(store or MemoryStore(), Settings(default_mode="repair"), self.collector)
 
     def decide(self, events: list[Json]) -> list[Json]:
-        handle_in_event_time(self.engine, [event for raw in events if (event := read_event(raw))], _refuse)
-        return msgspec.to_builtins(self.collector.take())
+        handle_in_event_time(self.engine, list(map(read_event, events)), _refuse)
+        return list(map(of_action, self.collector.take()))
 
     def decisions(self, pool: str) -> list[Decision]:
         return Ledger(self.engine.store).all(keys.decisions(pool), Decision)

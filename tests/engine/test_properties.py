@@ -9,9 +9,11 @@ from nodewarden.core.samples import Sample
 from nodewarden.core.tasks import Task
 from tests.scene import DAY, Scene, batches, burn, dump, event, names, ready, run, siblings
 
+SIZES = st.integers(2, 12)
+
 
 @st.composite
-def histories(draw, sizes=st.integers(2, 12)):
+def histories(draw, sizes=SIZES):
     """A pool in which some nodes are bad, some tasks fail anyway, and the odd node goes or is replaced."""
     dice, nodes = draw(st.randoms(use_true_random=True)), names(draw(sizes))
     bad = set(dice.sample(nodes, draw(st.integers(0, len(nodes) // 2 + 1).filter(lambda n: n <= len(nodes)))))

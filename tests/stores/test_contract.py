@@ -8,7 +8,7 @@ import pytest
 
 from nodewarden.core.pool import Listed
 from nodewarden.core.schedule import Sweeps
-from nodewarden.engine.ledger import Ledger
+from nodewarden.stores.ledger import Ledger
 from nodewarden.stores.memory import MemoryStore
 from nodewarden.stores.sqlite import SqliteStore
 from nodewarden.stores.store import Conflict

@@ -7,13 +7,21 @@ from typing import Annotated
 
 import typer
 
+from nodewarden.cli import gate, instance, slurm
+from nodewarden.cli.classify import classify
 from nodewarden.cli.demo import demo
+from nodewarden.cli.evidence import evidence
 from nodewarden.cli.explain import explain
+from nodewarden.cli.normalize import normalize
 from nodewarden.cli.options import BAD_INPUT, COULD_NOT_LOOK, PROBLEM
 from nodewarden.cli.pipe import pipe
+from nodewarden.cli.reconcile import reconcile
+from nodewarden.cli.redrive import redrive
 from nodewarden.cli.replay import replay
+from nodewarden.cli.send import send
 from nodewarden.cli.status import status
 from nodewarden.cli.terminal import warn
+from nodewarden.services.cloud import CloudError
 from nodewarden.settings import SettingsError
 from nodewarden.sources.history import BadHistory
 from nodewarden.stores.store import StoreError
@@ -21,8 +29,10 @@ from nodewarden.stores.store import StoreError
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (demo, replay, pipe, status, explain):
+for command in (demo, replay, pipe, status, explain, evidence, classify, normalize, send, redrive, reconcile):
     app.command()(command)
+for name, group in (("slurm", slurm.app), ("gate", gate.app), ("instance", instance.app)):
+    app.add_typer(group, name=name)
 
 
 def _show_version(asked: bool) -> None:
@@ -44,7 +54,7 @@ def main() -> None:
     except (SettingsError, BadHistory) as error:
         warn(str(error))
         sys.exit(BAD_INPUT)
-    except StoreError as error:
+    except (StoreError, CloudError) as error:
         warn(str(error))
         sys.exit(COULD_NOT_LOOK)
     except OSError as error:

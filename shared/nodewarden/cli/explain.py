@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from nodewarden.cli import documents
 from nodewarden.cli.options import BAD_INPUT, Config, Json, State, fail, open_reports
-from nodewarden.cli.terminal import heading, print_json, say, table, timestamp
+from nodewarden.cli.terminal import heading, print_json, say, table
 from nodewarden.core.decisions import Evidence, Exhibit
 from nodewarden.core.durations import spoken
 from nodewarden.core.wording import sentence, spoken_odds
+from nodewarden.documents import reports as documents
+from nodewarden.documents.events import Document, timestamp
 from nodewarden.engine.reports import Explanation
 
 NodeName = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
@@ -39,7 +40,7 @@ def explain(
         _show(found[0])
 
 
-def _document(explanation: Explanation) -> documents.Document:
+def _document(explanation: Explanation) -> Document:
     node = explanation.node
     return documents.of_node(node) | {
         "why": _why(explanation),

@@ -10,10 +10,13 @@ import typer
 
 from nodewarden.cli.terminal import warn
 from nodewarden.engine.reports import Reports
+from nodewarden.services.cloud import Archive, Cloud
+from nodewarden.services.connect import connect
+from nodewarden.services.folder import FolderArchive
 from nodewarden.settings import Settings, load_settings
 from nodewarden.stores.memory import MemoryStore
 from nodewarden.stores.sqlite import SqliteStore
-from nodewarden.stores.store import LocalStore
+from nodewarden.stores.store import LocalStore, Store
 
 PROBLEM, BAD_INPUT, COULD_NOT_LOOK = 1, 2, 3
 
@@ -35,13 +38,40 @@ def open_store(path: Path | None) -> closing[LocalStore]:
     return closing(SqliteStore(path) if path else MemoryStore())
 
 
+def cloud_of(settings: Settings) -> Cloud:
+    if cloud := connect(settings):
+        return cloud
+    fail("this needs a deployment: give --config the settings that Terraform has written", BAD_INPUT)
+
+
+@contextmanager
+def open_state(settings: Settings, state: Path | None, *, read_only: bool = False) -> Iterator[Store]:
+    """The file that was named, or else the configured store. Reading a file sees one moment of it."""
+    if not state and (cloud := connect(settings)):
+        yield cloud.store
+    elif read_only:
+        with (
+            closing(SqliteStore(state or _default_state(settings), read_only=True)) as store,
+            store.transaction(),
+        ):
+            yield store
+    elif path := state or settings.state:
+        with closing(SqliteStore(path)) as store:
+            yield store
+    else:
+        fail("this needs somewhere to keep its state: give --state FILE, or --config FILE", BAD_INPUT)
+
+
+def archive_of(settings: Settings, state: Path | None) -> Archive:
+    if not state and (cloud := connect(settings)):
+        return cloud.archive
+    return FolderArchive.beside(state or _default_state(settings))
+
+
 @contextmanager
 def open_reports(config: Path | None, state: Path | None) -> Iterator[Reports]:
     settings = load_settings(config)
-    with (
-        closing(SqliteStore(state or _default_state(settings), read_only=True)) as store,
-        store.transaction(),
-    ):
+    with open_state(settings, state, read_only=True) as store:
         yield Reports(store, settings, time.time)
 
 

@@ -5,12 +5,12 @@ import sys
 import time
 from typing import Annotated
 
-import msgspec
 import typer
 
 from nodewarden.cli.options import Config, State, open_store
 from nodewarden.cli.terminal import warn
 from nodewarden.core.actions import Action
+from nodewarden.documents.reports import of_action
 from nodewarden.engine.piping import Pipe
 from nodewarden.settings import load_settings
 from nodewarden.sources.events import read_line
@@ -48,4 +48,4 @@ def _answer(engine: Pipe, number: int, line: bytes | None) -> None:
 
 
 def _print(actions: list[Action]) -> None:
-    print(json.dumps(msgspec.to_builtins(actions)) if actions else "[]", flush=True)
+    print(json.dumps(list(map(of_action, actions))) if actions else "[]", flush=True)

@@ -10,13 +10,14 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from nodewarden.cli import documents
 from nodewarden.cli.options import BAD_INPUT, Config, Json, State, fail, open_store
 from nodewarden.cli.status import show_incidents
-from nodewarden.cli.terminal import heading, print_json, say, table, timestamp, warn
+from nodewarden.cli.terminal import heading, print_json, say, table, warn
 from nodewarden.core.durations import HOUR, spoken
 from nodewarden.core.pulls import Pull
 from nodewarden.core.text import counted
+from nodewarden.documents import reports as documents
+from nodewarden.documents.events import Document, timestamp
 from nodewarden.engine import replaying
 from nodewarden.engine.replaying import Findings
 from nodewarden.settings import load_settings
@@ -77,7 +78,7 @@ def _read(history: History, path: Path, progress: Progress) -> None:
         raise BadHistory(f"{path}: {error.strerror}") from error
 
 
-def _document(history: History, findings: Findings) -> documents.Document:
+def _document(history: History, findings: Findings) -> Document:
     pulled = [
         {
             "pool": pull.first.pool,

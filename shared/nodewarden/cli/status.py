@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from nodewarden.cli import documents
 from nodewarden.cli.options import Config, Json, State, open_reports
-from nodewarden.cli.terminal import heading, print_json, say, table, timestamp
+from nodewarden.cli.terminal import heading, print_json, say, table
 from nodewarden.core.actions import Requeue
 from nodewarden.core.incidents import Incident
 from nodewarden.core.node import Node
+from nodewarden.documents import reports as documents
+from nodewarden.documents.events import Document, timestamp
 from nodewarden.engine.reports import Reports
 
 
@@ -26,13 +27,16 @@ def status(config: Config = None, state: State = None, as_json: Json = False) ->
             show_status(reports)
 
 
-def status_document(reports: Reports) -> documents.Document:
+def status_document(reports: Reports) -> Document:
     return {
         "as_of": timestamp(reports.now),
         "pools": msgspec.to_builtins(reports.pools()),
-        "nodes": [documents.of_status(node) for node in reports.nodes()],
+        "nodes": [
+            documents.of_node(n.record) if n.record else {"pool": n.pool, "node": n.name, "state": n.state}
+            for n in reports.nodes()
+        ],
         "incidents": [documents.of_incident(incident) for incident in reports.incidents()],
-        "owed": msgspec.to_builtins(reports.owed()),
+        "owed": [documents.of_action(action) for action in reports.owed()],
     }
 
 
@@ -83,6 +87,5 @@ def show_incidents(title: str, incidents: Sequence[Incident]) -> None:
 
 
 def _described(incident: Incident) -> str:
-    return (
-        f"{incident.summary} One of them said: {incident.message}" if incident.message else incident.summary
-    )
+    lead = " One of them said: " if incident.nodes else " "
+    return f"{incident.summary}{lead}{incident.message}" if incident.message else incident.summary

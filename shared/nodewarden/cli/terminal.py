@@ -3,8 +3,6 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
-from math import isfinite
 
 from rich.console import Console
 from rich.table import Table
@@ -16,12 +14,6 @@ _UNLIMITED_WIDTH = 100_000  # what is piped to another program is not wrapped
 
 def plain(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def timestamp(seconds: float | None) -> str | None:
-    if seconds is None or not isfinite(seconds):
-        return None
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _console() -> Console:
@@ -37,15 +29,15 @@ def heading(text: str) -> None:
     say(text, "bold")
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The last column takes what room is left, and wraps."""
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], wrapping: int = 1) -> None:
+    """The last `wrapping` columns take what room is left, and wrap."""
     grid = Table(box=None, header_style="dim", show_header=any(headers), padding=(0, 0, 0, 2))
     for index, header in enumerate(headers, 1):
         grid.add_column(
             header,
-            no_wrap=index < len(headers),
+            no_wrap=index <= len(headers) - wrapping,
             overflow="fold",
-            max_width=None if index == len(headers) else 40,
+            max_width=None if index > len(headers) - wrapping else 40,
         )
     for row in rows:
         cells = ("" if cell is None else plain(str(cell)) for cell in row)

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 
-class Drain(Struct, frozen=True, tag="drain", tag_field="action", omit_defaults=True):
-    """Place no new task on the node, and let the running ones finish."""
+class NodeAction(Struct, frozen=True, tag_field="action", omit_defaults=True):
+    """Leave the node alone if `instance` is given and another machine has its name by now."""
 
     pool: str
     node: str
@@ -12,13 +12,27 @@ class Drain(Struct, frozen=True, tag="drain", tag_field="action", omit_defaults=
     instance: str = ""
 
 
-class Release(Struct, frozen=True, tag="release", tag_field="action", omit_defaults=True):
+class Drain(NodeAction, frozen=True, tag="drain"):
+    """Place no new task on the node, and let the running ones finish. Never shorten a drain in place."""
+
+    until: float = 0.0  # by then it will have been released or renewed, unless the engine has stopped
+    quarantine: bool = False  # or else a hold
+    renews: bool = False  # the node is drained already, and only `until` or `quarantine` is new
+    tasks: tuple[str, ...] = ()  # the failures that it is blamed for
+
+
+class Release(NodeAction, frozen=True, tag="release"):
     """Lift our drain."""
 
-    pool: str
-    node: str
-    reason: str
-    instance: str = ""
+
+class Reboot(NodeAction, frozen=True, tag="reboot"):
+    """Restart a drained machine, once it is empty and its evidence is saved."""
+
+    decided_at: float = 0.0  # a boot since then is this one
+
+
+class Replace(NodeAction, frozen=True, tag="replace"):
+    """Destroy a drained machine, once it is empty and its evidence is saved, so that another is launched."""
 
 
 class Requeue(Struct, frozen=True, tag="requeue", tag_field="action"):
@@ -31,4 +45,4 @@ class Requeue(Struct, frozen=True, tag="requeue", tag_field="action"):
     reason: str
 
 
-Action = Drain | Release | Requeue
+Action = Drain | Release | Reboot | Replace | Requeue

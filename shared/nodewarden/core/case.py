@@ -8,6 +8,7 @@ from nodewarden.core.attempts import Attempt
 from nodewarden.core.baseline import Baseline
 from nodewarden.core.durations import DAY, MINUTE
 from nodewarden.core.node import Node
+from nodewarden.core.placements import Losses
 from nodewarden.core.samples import Control, Level
 from nodewarden.core.tasks import Run, Task, fingerprint
 
@@ -28,6 +29,7 @@ class Case(Struct, frozen=True, kw_only=True):
     tasks: Mapping[str, Task]
     others: Mapping[str, Node]  # the nodes on which controls failed
     out: Mapping[str, bool]  # the other nodes that are out; true if quarantined
+    losses: Losses
 
     def runs_elsewhere(self, task: str) -> list[Run]:
         name = self.node.name

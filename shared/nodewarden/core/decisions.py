@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-DecisionKind = Literal["hold", "quarantine", "release", "probation", "refused"]
+DecisionKind = Literal["hold", "quarantine", "release", "probation", "refused", "reboot", "replace"]
 
 
 class Exhibit(Struct, frozen=True):

@@ -2,7 +2,10 @@
 
 from msgspec import Struct
 
+from nodewarden.core.actions import Action
 from nodewarden.core.attempts import Attempt
+from nodewarden.core.checks import Checks
+from nodewarden.core.launches.events import LaunchEvent
 
 
 class TaskReport(Struct, frozen=True, gc=False):
@@ -24,6 +27,14 @@ class NodeEvent(Struct, frozen=True):
 
 class NodeReady(NodeEvent, frozen=True):
     labels: tuple[tuple[str, str], ...] = ()
+    checks: Checks | None = None
+    aliases: tuple[str, ...] = ()  # other ids by which its cloud knows the instance
+
+
+class NodeChecked(NodeEvent, frozen=True, kw_only=True):
+    """A probe has run, or the platform has said that the node can take no work."""
+
+    checks: Checks
 
 
 class NodeGone(NodeEvent, frozen=True):
@@ -38,8 +49,40 @@ class NodeResumed(NodeEvent, frozen=True):
     """An operator put the node back in service."""
 
 
+class NodeKept(NodeEvent, frozen=True, kw_only=True):
+    """An operator wants the machine left as it is, to look at it."""
+
+    until: float
+
+
+class InstanceGone(Struct, frozen=True):
+    """From a cloud, which does not know what node the instance was."""
+
+    time: float
+    instance: str
+
+
+class PoolTrouble(Struct, frozen=True):
+    """The platform names a fault that is no node's, such as a quota. It lasts while it is repeated."""
+
+    time: float
+    pool: str
+    subject: str
+    message: str
+    stops_repairs: bool
+    over: bool
+
+
+class Confirmation(Struct, frozen=True):
+    """Whoever was handed this action has done it, or says why it can never be done."""
+
+    time: float
+    action: Action
+    refusal: str = ""
+
+
 class Sweep(Struct, frozen=True):
     time: float
 
 
-Event = TaskReport | NodeEvent | Sweep
+Event = TaskReport | NodeEvent | InstanceGone | PoolTrouble | Confirmation | LaunchEvent | Sweep

@@ -2,7 +2,7 @@
 
 A broken workload, or one owner's storm of broken jobs, is a quiet incident: it blocks nothing.
 An outage of the whole pool, or several nodes quarantined with something in common, is a fleet incident:
-replacing nodes would not help.
+replacing nodes would not help. What the platform itself reports is a blockage, which is one too, or a notice.
 """
 
 from collections import Counter
@@ -15,11 +15,13 @@ from msgspec.structs import replace
 
 from nodewarden.core.attempts import Attempt
 from nodewarden.core.durations import HOUR, MINUTE
+from nodewarden.core.events import PoolTrouble
+from nodewarden.core.machines import short_id
 from nodewarden.core.node import Node
 from nodewarden.core.samples import Control
 from nodewarden.core.text import counted
 
-Kind = Literal["workload", "owner", "outage", "nodes"]
+Kind = Literal["workload", "owner", "outage", "nodes", "blockage", "notice"]
 
 QUIET_SECONDS = 30 * MINUTE  # a workload's incident closes after this long without a failure
 
@@ -47,13 +49,15 @@ class Incident(Struct, frozen=True, tag="incident"):
 
     @property
     def is_fleet(self) -> bool:
-        return self.kind in ("outage", "nodes")
+        return self.kind in ("outage", "nodes", "blockage")
 
     @property
     def summary(self) -> str:
         nodes = counted(len(self.nodes), "node")
+        if self.kind in ("blockage", "notice"):
+            return f"{self.subject.rstrip('.')}."
         if self.kind == "nodes":
-            return f"{nodes} were quarantined, and they share {self.subject}."
+            return f"Machines of {nodes} were found faulty, and they share {self.subject}."
         if self.kind == "outage":
             return f"Several owners' tasks fail on every node that starts them (at least {nodes}). Look at what all nodes share."
         if self.kind == "owner" or self.subject.startswith("?"):
@@ -67,6 +71,7 @@ class Suspect(Struct, frozen=True, array_like=True):
     node: str
     at: float
     traits: tuple[tuple[str, str], ...]
+    instance: str = ""  # a name whose replacements keep failing counts once for each
 
 
 class Suspects(Struct, frozen=True, tag="suspects"):
@@ -85,9 +90,15 @@ def of_failures(
     )
 
 
+def of_trouble(family: str, trouble: PoolTrouble) -> Incident:
+    kind: Kind = "blockage" if trouble.stops_repairs else "notice"
+    at = trouble.time
+    return Incident(family, trouble.pool, kind, trouble.subject, at, at, (), message=trouble.message)
+
+
 def blank(sighting: Incident) -> Incident:
     """The incident as it stood before its first sighting."""
-    return replace(sighting, nodes=())
+    return replace(sighting, nodes=(), last_at=-inf)
 
 
 def continued(known: Incident, sighting: Incident) -> Incident:
@@ -109,11 +120,17 @@ def _some(nodes: Iterable[str]) -> tuple[str, ...]:
 def with_suspect(suspects: Suspects, node: Node) -> Suspects:
     assert node.decision
     errors = Counter(failure.message for failure in node.decision.evidence.failures if failure.message)
+    if node.unfit:
+        errors = Counter(f"{f.name}: {f.detail}" for f in node.unfit.checks.findings if f.result == "fail")
     traits = (*node.labels, *(("error", message) for message, _ in errors.most_common(1)))
-    suspect = Suspect(node.name, node.standing.since, traits)
-    if any((known.node, known.at) == (suspect.node, suspect.at) for known in suspects.recent):
+    at = node.standing.since if node.standing.out else node.decision.at
+    suspect = Suspect(node.name, at, traits, short_id(node.machine.instance))
+    same = [
+        known for known in suspects.recent if (known.node, known.instance) == (node.name, suspect.instance)
+    ]
+    if any(known.at == at for known in same):
         return suspects
-    others = [s for s in suspects.recent if s.node != node.name and s.at > suspect.at - _SUSPECT_SECONDS]
+    others = [known for known in suspects.recent if known not in same and known.at > at - _SUSPECT_SECONDS]
     return Suspects((*others[-11:], suspect))
 
 

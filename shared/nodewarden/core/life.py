@@ -19,6 +19,7 @@ from nodewarden.core.durations import HOUR, MINUTE, spoken
 from nodewarden.core.judge import BURN_STREAK, QUICK_SECONDS, Verdict
 from nodewarden.core.node import Node, Standing, State
 from nodewarden.core.policy import Policy
+from nodewarden.core.wording import failed_checks
 
 # The odds of a fault at which a node is moved. A wrong hold costs about a minute, and a wrong quarantine
 # hours. Clearing takes less than holding did, so that no node flaps.
@@ -66,9 +67,11 @@ def overruled(node: Node) -> Move | None:
 def next_move(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move | None:
     standing = node.standing
     if standing.state == "quarantined":
-        return _from_quarantine(standing, verdict, now)
+        return _from_quarantine(node, verdict, policy, now)
     if not node.machine.present or node.drained_by_others:
         return None
+    if node.unfit:
+        return _unfit(node, policy, now)
     if _is_guilty(standing, verdict, now):
         return _quarantine(node, verdict, policy, now)
     if _first_tasks_are_undecided(node, verdict, now):
@@ -193,6 +196,23 @@ def _quarantine(node: Node, verdict: Verdict, policy: Policy, now: float) -> Mov
     return Move(standing, "quarantine", f"It will be tried again in {spoken(seconds)}.")
 
 
+def _unfit(node: Node, policy: Policy, now: float) -> Move:
+    assert node.unfit
+    checks, last = node.unfit.checks, node.standing.quarantine_seconds
+    seconds = min(BACK_OFF * last or policy.quarantine_seconds, policy.max_quarantine_seconds)
+    standing = replace(
+        node.standing,
+        state="quarantined",
+        since=now,
+        until=now + seconds,
+        quarantine_seconds=seconds,
+        instance=node.machine.instance,
+        blamed_for=(node.unfit.instance, checks.at),
+        refused=False,
+    )
+    return Move(standing, "quarantine", failed_checks(node.name, checks), on_evidence=False)
+
+
 def _back(standing: Standing, now: float, open_holds: int = 0, *, cleared: bool = False) -> Standing:
     state: State = "probation" if standing.on_probation else "serving"
     return replace(
@@ -201,7 +221,7 @@ def _back(standing: Standing, now: float, open_holds: int = 0, *, cleared: bool 
 
 
 def _on_probation(standing: Standing, now: float) -> Standing:
-    return _back(replace(standing, on_probation=True, evidence_from=now), now)
+    return _back(replace(standing, on_probation=True, evidence_from=now, replacing=False), now)
 
 
 def _from_hold(node: Node, verdict: Verdict, now: float) -> Move | None:
@@ -223,13 +243,21 @@ def _from_hold(node: Node, verdict: Verdict, now: float) -> Move | None:
     return None
 
 
-def _from_quarantine(standing: Standing, verdict: Verdict, now: float) -> Move | None:
+def _from_quarantine(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move | None:
+    standing = node.standing
+    if node.fitness.has_mended(node.machine, node.evidence_from):
+        remark = (
+            f"{node.name} now passes the checks that it failed; one more failure can renew its quarantine."
+        )
+        return Move(_on_probation(standing, now), "probation", remark, on_evidence=False)
     if now >= standing.until:
+        if node.unfit and node.unfit.checks.at > standing.since:
+            return _unfit(node, policy, now)
         remark = (
             f"Its quarantine of {spoken(standing.quarantine_seconds)} is over; one more failure can renew it."
         )
         return Move(_on_probation(standing, now), "probation", remark, on_evidence=False)
-    if verdict.odds < DOUBT_ODDS and not verdict.burning:
+    if verdict.odds < DOUBT_ODDS and not (verdict.burning or node.unfit):
         # A quarantine that was wrong is not held against the machine.
         earlier = standing.quarantine_seconds / BACK_OFF if standing.on_probation else 0.0
         return Move(
@@ -254,7 +282,7 @@ def is_time_to_test(node: Node, verdict: Verdict, now: float) -> bool:
 
 def needs_a_look(node: Node, struck: bool) -> bool:
     """Whether a change to its record may move it. `struck` says that the change was a failure."""
-    if node.standing.state != "serving" or overruled(node):
+    if node.standing.state != "serving" or node.unfit or overruled(node):
         return True
     return struck and len({attempt.task for attempt in node.attempts if attempt.outcome == "failed"}) > 1
 

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from nodewarden.core.actions import Drain, Release
+from nodewarden.core.actions import Drain, NodeAction, Reboot, Release, Replace
 from nodewarden.core.decisions import Decision, Evidence
 from nodewarden.core.life import Move
 from nodewarden.core.node import Node
 from nodewarden.core.policy import Policy
-from nodewarden.core.wording import sentence
+from nodewarden.core.wording import failed_checks, sentence
 
 
 def with_move(node: Node, move: Move, evidence: Evidence, policy: Policy, now: float) -> Node:
@@ -23,12 +23,21 @@ def with_move(node: Node, move: Move, evidence: Evidence, policy: Policy, now: f
         evidence=evidence if move.on_evidence else Evidence(),
         enforced=policy.acts or node.drained,
     )
-    return with_action_due(replace(node, standing=move.standing, decision=decision), policy, now)
+    node = replace(node, standing=move.standing, decision=decision, refusal="")
+    target = node.pool, node.name, why, decision.instance
+    if move.kind in ("reboot", "replace"):
+        repair = Reboot(*target, decided_at=now) if move.kind == "reboot" else Replace(*target)
+        return replace(node, owed=repair, owed_since=now)
+    return with_action_due(node, policy, now)
 
 
 def refusal(node: Node) -> Move:
+    standing = replace(node.standing, refused=True)
     remark = "It stays in service, because the pool's budget has no room for it."
-    return Move(replace(node.standing, refused=True), "refused", remark)
+    if node.unfit:
+        remark = "The pool's budget has no room for it, so nodewarden does not drain it."
+        return Move(standing, "refused", f"{failed_checks(node.name, node.unfit.checks)} {remark}", False)
+    return Move(standing, "refused", remark)
 
 
 def with_action_due(node: Node, policy: Policy, now: float) -> Node:
@@ -37,22 +46,48 @@ def with_action_due(node: Node, policy: Policy, now: float) -> Node:
         return replace(node, drained=False, owed=None)
     # A pause leaves a drain in place. Going back to observe lifts it.
     wanted = node.standing.out and (policy.acts or (node.drained and policy.mode != "observe"))
-    return node if wanted == node.drained else owing(replace(node, drained=wanted), now)
+    if wanted != node.drained:
+        return _owing(replace(node, drained=wanted), now)
+    if wanted and policy.acts and node.drained_as != _terms(node):
+        # Until the first drain is confirmed, the platform may not have it.
+        first_is_owed = isinstance(node.owed, Drain) and not node.owed.renews
+        return _owing(without_repair(node), now, renews=not first_is_owed)
+    return node
 
 
-def owing(node: Node, now: float) -> Node:
+def without_repair(node: Node) -> Node:
+    """Takes back a repair that has not been carried out."""
+    if not isinstance(node.owed, Reboot | Replace):
+        return node
+    return replace(node, owed=None, standing=replace(node.standing, replacing=False))
+
+
+def confirmed(node: Node, done: NodeAction, now: float, refusal: str = "") -> Node:
+    """The platform has done `done`. If the node has moved on meanwhile, that must be undone again."""
+    if refusal and isinstance(done, Drain | Release):
+        return (
+            replace(node, refusal=refusal) if done == node.owed else node
+        )  # these stay owed, whatever is said
+    if done == node.owed:
+        return replace(node, owed=None, refusal=refusal)
+    is_stale = isinstance(done, Release) if node.drained else isinstance(done, Drain)
+    if is_stale and node.decision and not node.drained_by_others:
+        return _owing(without_repair(node), now)
+    return node
+
+
+def _terms(node: Node) -> tuple[bool, float]:
+    return node.standing.state == "quarantined", node.standing.until
+
+
+def _owing(node: Node, now: float, *, renews: bool = False) -> Node:
     """Owes the platform the action that makes it agree with `drained`."""
     assert node.decision
-    if node.standing.out and not node.drained:
-        reason = f"The pool of {node.name} is now only observed."
-    else:
-        reason = node.decision.why
-    action = Drain if node.drained else Release
-    return replace(node, owed=action(node.pool, node.name, reason, node.decision.instance), owed_since=now)
-
-
-def confirmed(node: Node, done: Drain | Release, now: float) -> Node:
-    """The platform has done `done`. If the node has moved on meanwhile, that must be undone again."""
-    if isinstance(done, Drain) == node.drained:
-        return replace(node, owed=None)
-    return node if node.drained_by_others else owing(node, now)
+    why, instance = node.decision.why, node.decision.instance
+    if not node.drained:
+        reason = f"The pool of {node.name} is now only observed." if node.standing.out else why
+        return replace(node, owed=Release(node.pool, node.name, reason, instance), owed_since=now)
+    quarantine, until = _terms(node)
+    tasks = tuple(failure.task for failure in node.decision.evidence.failures if not failure.explained)
+    drain = Drain(node.pool, node.name, why, instance, until, quarantine, renews, tasks)
+    return replace(node, owed=drain, owed_since=now, drained_as=(quarantine, until))

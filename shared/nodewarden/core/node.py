@@ -7,10 +7,20 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodewarden.core.actions import Drain, Release
+from nodewarden.core.actions import Drain, Reboot, Release, Replace
 from nodewarden.core.attempts import Attempt, merged, most_recent
 from nodewarden.core.decisions import Decision
-from nodewarden.core.events import NodeDrained, NodeEvent, NodeGone, NodeReady, NodeResumed, TaskReport
+from nodewarden.core.events import (
+    NodeChecked,
+    NodeDrained,
+    NodeEvent,
+    NodeGone,
+    NodeKept,
+    NodeReady,
+    NodeResumed,
+    TaskReport,
+)
+from nodewarden.core.fitness import Checked, Fitness, with_checks
 from nodewarden.core.machines import Instance, Machine, current_machine, short_id, with_sighting
 
 State = Literal["serving", "held", "quarantined", "probation", "gone"]
@@ -32,6 +42,9 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     on_probation: bool = False  # stays true through a hold or a quarantine that interrupts it
     tests: tuple[str, ...] = ()  # the victims rerun to test this hold
     refused: bool = False
+    reboots: int = 0
+    repaired_at: float = -inf  # when its latest reboot, or its replacement, was decided
+    replacing: bool = False
 
     @property
     def out(self) -> bool:
@@ -51,12 +64,17 @@ class Node(Struct, frozen=True, tag="node", omit_defaults=True):
     failing_since: float = inf  # the start of its first failure after that; also outlasts `attempts`
     others_drained_at: float = -inf
     resumed_at: float = -inf
+    fitness: Fitness = Fitness()
+    kept: tuple[float, float] = (-inf, -inf)  # when an operator last asked to keep it, and until when
     standing: Standing = Standing()
     drained: bool = False  # what the platform has been told, or is owed
-    owed: Drain | Release | None = None
+    drained_as: tuple[bool, float] = (False, 0.0)  # whether as a quarantine, and until when
+    owed: Drain | Release | Reboot | Replace | None = None
+    refusal: str = ""  # why the platform would not carry out its latest action
     owed_since: float = -inf
     look_at: float = inf
     decision: Decision | None = None
+    announced: int = 0  # the number of its latest decision that has been published
 
     @property
     def state(self) -> State:
@@ -84,6 +102,17 @@ class Node(Struct, frozen=True, tag="node", omit_defaults=True):
         """When this machine last began a task that succeeded."""
         started, instance = self.last_success
         return started if self.machine.ran(instance, started) else -inf
+
+    @property
+    def unfit(self) -> Checked | None:
+        """The enforced checks that it has failed, and has not answered for."""
+        failure = self.fitness.failure(self.machine, self.evidence_from)
+        return failure if failure and failure.checks.enforced else None
+
+    @property
+    def kept_until(self) -> float:
+        asked_at, until = self.kept
+        return until if asked_at > max(self.machine.booted_after, self.machine.named_since) else -inf
 
     def own_attempts(self) -> list[Attempt]:
         """Those of the machine that holds the name now."""
@@ -123,10 +152,14 @@ def _failing_since(node: Node, attempts: Iterable[Attempt]) -> float:
 
 def with_event(node: Node, event: NodeEvent) -> Node:
     node = replace(node, heard_at=max(node.heard_at, event.time))
+    if isinstance(event, NodeReady | NodeChecked) and event.checks:
+        node = replace(node, fitness=with_checks(node.fitness, event.instance, event.checks))
     if isinstance(event, NodeReady):
         node = _with_sighting(node, Instance(event.instance, first_ready=event.time, last_ready=event.time))
         if (event.time, event.labels) > (node.labelled_at, node.labels):
             return replace(node, labels=event.labels, labelled_at=event.time)
+    elif isinstance(event, NodeChecked):
+        return _with_sighting(node, Instance(event.instance, event.time, event.time))
     elif isinstance(event, NodeGone):
         return _with_sighting(node, Instance(event.instance, gone=event.time))
     elif event.instance and node.machine.instance not in ("", event.instance):
@@ -135,6 +168,8 @@ def with_event(node: Node, event: NodeEvent) -> Node:
         return replace(node, others_drained_at=max(node.others_drained_at, event.time))
     elif isinstance(event, NodeResumed):
         return replace(node, resumed_at=max(node.resumed_at, event.time))
+    elif isinstance(event, NodeKept):
+        return replace(node, kept=max(node.kept, (event.time, event.until)))
     return node
 
 

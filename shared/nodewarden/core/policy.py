@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Mode = Literal["observe", "quarantine", "repair"]
+MODES: tuple[Mode, ...] = ("observe", "quarantine", "repair")  # each may do more than the last
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -18,6 +19,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     max_out_percent: float
     max_out_nodes: int
     can_launch: bool
+    repair_after_seconds: float
+    max_repairs_per_hour: int
+    max_reboots: int
     forget_after_seconds: float
     family: str
 
@@ -25,3 +29,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     def acts(self) -> bool:
         """Whether anything but a release may be done."""
         return self.mode != "observe" and not self.paused
+
+    @property
+    def repairs(self) -> bool:
+        """Whether a machine may be rebooted or destroyed."""
+        return self.mode == "repair" and not self.paused

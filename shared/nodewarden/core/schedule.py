@@ -5,13 +5,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+DueKind = Literal["node", "task", "decision"]
+
 
 class Due(Struct, frozen=True, tag="due"):
-    """Look at a node or a task again. Written before the state that needs it, so a stale one is normal."""
+    """Look at a node, a rerun or a decision again. Written before the state that needs it, so a stale one is normal."""
 
     at: float
     pool: str
-    kind: Literal["node", "task"]
+    kind: DueKind
     name: str
 
 

@@ -88,7 +88,9 @@ class _Scales:
         rerun, alibi = self._rerun(
             failure, of_workload.lived_meanwhile + of_owner.lived_meanwhile * (not of_workload.lived)
         )
-        if case.members(failure) & self.quarantined or is_outage(strangers, failure, heard_until):
+        members = case.members(failure)
+        by_another_member = members & self.quarantined or (members and case.losses.explain(failure, members))
+        if by_another_member or is_outage(strangers, failure, heard_until):
             alibi = 1.0
         widespread = rerun != "lived" and _is_widespread(failure, of_workload, of_owner)
         elsewhere = self._chance(failure, of_workload, of_owner) if widespread else 0.0
@@ -143,8 +145,10 @@ class _Scales:
     def _trust(self, control: Control) -> float:
         key = control.node, control.attempt.task
         if key not in self.trusts:
-            self.trusts[key] = trust(
-                self.case.others.get(control.node), control.attempt, self.case.heard_until
+            case = self.case
+            lost = case.losses.explain(control.attempt, [fingerprint(control.node)])
+            self.trusts[key] = (
+                0.0 if lost else trust(case.others.get(control.node), control.attempt, case.heard_until)
             )
         return self.trusts[key]
 

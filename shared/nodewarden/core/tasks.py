@@ -26,6 +26,7 @@ class Task(Struct, frozen=True, tag="task", omit_defaults=True):
     rerun: Requeue | None = None  # set once and never cleared: a task is rerun once
     rerun_at: float = -inf
     rerun_owed: bool = False
+    refusal: str = ""  # why the platform would not rerun it
 
 
 class Victim(Struct, frozen=True, tag="victim"):

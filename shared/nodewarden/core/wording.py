@@ -2,6 +2,7 @@
 
 from math import inf
 
+from nodewarden.core.checks import Checks
 from nodewarden.core.controls import lived_seconds, outlived
 from nodewarden.core.decisions import Evidence, Exhibit
 from nodewarden.core.durations import spoken
@@ -64,6 +65,11 @@ def sentence(node: str, evidence: Evidence) -> str:
     if evidence.survivors:
         clauses.append(f"it ran {counted(evidence.survivors, 'other task')} well")
     return "; ".join(filter(None, clauses)) + "."
+
+
+def failed_checks(node: str, checks: Checks) -> str:
+    names = [finding.name for finding in checks.findings if finding.result == "fail"]
+    return f"{node} failed its checks{': ' if names else ''}{', '.join(names[:3])}."
 
 
 def _what_failed(node: str, evidence: Evidence) -> str:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from random import Random
 from typing import Any
 
-from nodewarden.core.actions import Action, Drain, Release
+from nodewarden.core.actions import Action, Drain, Release, Requeue
 
 POOL = "demo"
 EPOCH = datetime(2026, 1, 5, 9, tzinfo=UTC).timestamp()
@@ -86,7 +86,7 @@ class Pool:
             self.drained.add(action.node)
         elif isinstance(action, Release):
             self.drained.discard(action.node)
-        else:
+        elif isinstance(action, Requeue):
             self.tasks[action.task].avoid = action.avoid
             self._queue.appendleft(self.tasks[action.task])
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from nodewarden.core.attempts import Attempt
 from nodewarden.core.case import Case, failed_elsewhere, flood_began, nearest
 from nodewarden.core.node import Node
+from nodewarden.core.placements import Losses
 from nodewarden.core.samples import Control, Level, Sample, minute_of, subjects
 from nodewarden.core.tasks import Task
-from nodewarden.engine import keys
 from nodewarden.engine.invocation import Invocation
+from nodewarden.stores import keys
 
 _MINUTES_AFTER = 5  # a sibling that starts during the hold is a control
 _MINUTES_READ = 10  # those in which anything started, however long ago
@@ -45,6 +46,7 @@ class Cases:
             tasks=tasks,
             others={name: call.node(node.pool, name) for name in others[:_OTHER_NODES]},
             out={p.node: p.quarantined for p in call.budget(node.pool).places if p.node != node.name},
+            losses=(failures and ledger.get(keys.losses(node.pool), Losses)) or Losses(),
         )
 
     def _nearest(self, node: Node, level: Level, subject: str, at: float) -> list[Control]:

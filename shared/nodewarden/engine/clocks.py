@@ -8,18 +8,19 @@ from nodewarden.core.case import EVIDENCE_SECONDS
 from nodewarden.core.durations import HOUR, spoken
 from nodewarden.core.events import Event
 from nodewarden.core.schedule import Clock
-from nodewarden.engine import keys
 from nodewarden.engine.engine import Engine
-from nodewarden.engine.ledger import Ledger
+from nodewarden.stores import keys
+from nodewarden.stores.ledger import Ledger
 
 Complain = Callable[[str], None]
 
 _CLOCK_SKEW_SECONDS = HOUR
+_CHECK_THE_CLOCK = "check the sender's clock and time zone"
 
 
 def handle_at(engine: Engine, events: Sequence[Event], now: float, complain: Complain) -> float:
     """Handles a batch by the wall clock, and returns the time."""
-    kept = _not_after(events, now, _CLOCK_SKEW_SECONDS, "check the sender's clock and time zone", complain)
+    kept = _not_after(events, now, _CLOCK_SKEW_SECONDS, _CHECK_THE_CLOCK, complain)
     _warn_of_stale(kept, now, "to play back a history, use --event-time", complain)
     Ledger(engine.store).remove(keys.CLOCK)  # or reports would go by a clock that has stopped
     engine.handle(kept, now)
@@ -51,13 +52,23 @@ def handle_in_event_time(engine: Engine, events: Sequence[Event], complain: Comp
     return now
 
 
+def from_the_future(
+    event: Event, now: float, margin: float = _CLOCK_SKEW_SECONDS, advice: str = _CHECK_THE_CLOCK
+) -> str | None:
+    """The complaint, if there is one."""
+    return f"time: {spoken(event.time - now)} in the future; {advice}" if event.time > now + margin else None
+
+
 def _not_after(
     events: Sequence[Event], now: float, margin: float, advice: str, complain: Complain
 ) -> list[Event]:
+    kept = []
     for event in events:
-        if event.time > now + margin:
-            complain(f"time: {spoken(event.time - now)} in the future; {advice}")
-    return [event for event in events if event.time <= now + margin]
+        if complaint := from_the_future(event, now, margin, advice):
+            complain(complaint)
+        else:
+            kept.append(event)
+    return kept
 
 
 def _warn_of_stale(events: Sequence[Event], now: float, advice: str, complain: Complain) -> None:

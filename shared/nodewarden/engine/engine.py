@@ -1,49 +1,118 @@
 """The one way in. It keeps nothing between batches, so any number of engines may share a store."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from nodewarden.core.actions import Action, Requeue
 from nodewarden.core.durations import MINUTE
-from nodewarden.core.events import Event, NodeEvent, Sweep, TaskReport
-from nodewarden.core.schedule import Sweeps
-from nodewarden.engine import keys
+from nodewarden.core.events import (
+    Confirmation,
+    Event,
+    InstanceGone,
+    NodeEvent,
+    PoolTrouble,
+    Sweep,
+    TaskReport,
+)
+from nodewarden.core.launches.events import LaunchEvent
+from nodewarden.core.schedule import Due, Sweeps
+from nodewarden.engine import incidents, placements, reruns
 from nodewarden.engine.cases import Cases
 from nodewarden.engine.intake import Intake
-from nodewarden.engine.invocation import Invocation
-from nodewarden.engine.ledger import Ledger
+from nodewarden.engine.invocation import Announce, Invocation, Trail
+from nodewarden.engine.launches import file_launch_events
 from nodewarden.engine.review import Reviews
-from nodewarden.engine.sweep import sweep, visit_due
+from nodewarden.engine.sweep import sweep, visit, visit_due
 from nodewarden.platforms.platform import Platform
 from nodewarden.settings import Settings
+from nodewarden.stores import keys
+from nodewarden.stores.ledger import Ledger
 from nodewarden.stores.store import Store
 
 _LONGEST_WITHOUT_SWEEP = 2 * MINUTE
 
 
 class Engine:
-    def __init__(self, store: Store, settings: Settings, platform: Platform) -> None:
-        self.store, self.settings, self.platform = store, settings, platform
+    """When a method returns, what it was given is safe. If it raises, call it again.
 
-    def handle(self, events: Sequence[Event], now: float, expected_by: float | None = None) -> None:
-        """When this returns, the events are safe. If it raises, send them again.
+    A process that stays up needs only `handle`. Functions share the work out: `take` for events,
+    `visit` when a marker's time has come, `carry_out` for actions that were handed on, and `sweep`.
+    """
 
-        An event from before `expected_by` (by default `now`) has come late.
-        """
-        call = Invocation(Ledger(self.store), self.settings, self.platform, now)
-        by_pool: dict[str, list[TaskReport | NodeEvent]] = defaultdict(list)
-        for event in events:
-            if not isinstance(event, Sweep):
-                by_pool[event.pool].append(event)
-        to_review = {
-            pool: Intake(call, pool).file(of_pool, now if expected_by is None else expected_by)
-            for pool, of_pool in by_pool.items()
-        }
-        cases = Cases(call)
-        for pool, names in to_review.items():
-            if names:
-                Reviews(call, cases, pool).review_all(names)
+    def __init__(
+        self, store: Store, settings: Settings, platform: Platform, announce: Announce | None = None
+    ) -> None:
+        self.store, self.settings, self.platform, self._announce = store, settings, platform, announce
+
+    def handle(self, events: Sequence[Event], now: float, expected_by: float | None = None) -> Trail:
+        """An event from before `expected_by` (by default `now`) has come late."""
+        call = self._call(now)
+        cases = _take(call, events, now if expected_by is None else expected_by)
         visit_due(call, cases)
         last = (call.ledger.get(keys.SWEEPS, Sweeps) or Sweeps()).last_at
         asked = any(isinstance(event, Sweep) and event.time > last for event in events)
         if asked or now >= last + _LONGEST_WITHOUT_SWEEP:
             sweep(call, cases)
+        return call.trail
+
+    def take(self, events: Sequence[Event], now: float) -> Trail:
+        call = self._call(now)
+        _take(call, events, now)
+        return call.trail
+
+    def visit(self, markers: Sequence[Due], now: float) -> Trail:
+        call = self._call(now)
+        visit(call, Cases(call), [marker for marker in markers if marker.at <= now])
+        return call.trail
+
+    def carry_out(self, action: Action, now: float) -> Trail:
+        """Performs the action if it is still owed."""
+        call = self._call(now)
+        if isinstance(action, Requeue):
+            reruns.carry_out(call, action)
+        else:
+            Reviews(call, Cases(call), action.pool).carry_out(action)
+        return call.trail
+
+    def sweep(self, now: float, has_time: Callable[[], bool]) -> Trail:
+        """What there is no time for is left to the next one."""
+        call = self._call(now)
+        cases = Cases(call)
+        visit_due(call, cases, has_time)
+        sweep(call, cases, has_time)
+        return call.trail
+
+    def _call(self, now: float) -> Invocation:
+        return Invocation(Ledger(self.store), self.settings, self.platform, now, self._announce)
+
+
+def _take(call: Invocation, events: Sequence[Event], expected_by: float) -> Cases:
+    by_pool: dict[str, list[TaskReport | NodeEvent]] = defaultdict(list)
+    launches, confirmations = [], []
+    for event in events:
+        if isinstance(event, TaskReport | NodeEvent):
+            by_pool[event.pool].append(event)
+        elif isinstance(event, InstanceGone):
+            for gone in placements.note_end(call, event):
+                by_pool[gone.pool].append(gone)
+        elif isinstance(event, PoolTrouble):
+            incidents.note_trouble(call, event)
+        elif isinstance(event, Confirmation):
+            confirmations.append(event)
+        elif isinstance(event, LaunchEvent):
+            launches.append(event)
+    if launches:
+        file_launch_events(call, launches)
+    to_review = {pool: Intake(call, pool).file(of_pool, expected_by) for pool, of_pool in by_pool.items()}
+    cases = Cases(call)
+    for confirmation in confirmations:
+        if confirmation.refusal:
+            call.note_failure(confirmation.action, confirmation.refusal)
+        if isinstance(confirmation.action, Requeue):
+            reruns.confirm(call, confirmation.action, confirmation.refusal)
+        else:
+            Reviews(call, cases, confirmation.action.pool).confirm(confirmation.action, confirmation.refusal)
+    for pool, names in to_review.items():
+        if names:
+            Reviews(call, cases, pool).review_all(names)
+    return cases

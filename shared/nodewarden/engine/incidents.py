@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from math import inf
 
+from msgspec.structs import replace
+
 from nodewarden.core import incidents
 from nodewarden.core.attempts import Attempt
-from nodewarden.core.durations import DAY
-from nodewarden.core.events import TaskReport
+from nodewarden.core.durations import DAY, HOUR
+from nodewarden.core.events import PoolTrouble, TaskReport
 from nodewarden.core.incidents import Incident, Suspects
 from nodewarden.core.judge import Verdict
 from nodewarden.core.node import Node
-from nodewarden.core.pool import Listed
+from nodewarden.core.pool import Listed, Pool
 from nodewarden.core.samples import Control, Level, Sample, minute_of, subjects
 from nodewarden.core.spread import is_outage, is_storm
 from nodewarden.core.tasks import Task
-from nodewarden.engine import keys
 from nodewarden.engine.invocation import DECISIONS_KEPT_SECONDS, Invocation
+from nodewarden.stores import keys
 
 _NODES_COMPARED = 16
 
@@ -83,6 +85,24 @@ def note_quarantine(call: Invocation, node: Node) -> None:
         _note(call, incident)
 
 
+def note_trouble(call: Invocation, trouble: PoolTrouble) -> None:
+    sighting = incidents.of_trouble(call.family(trouble.pool), trouble)
+    if not trouble.over:
+        heard_at = trouble.time // HOUR * HOUR
+        call.ledger.update(
+            keys.pool(trouble.pool),
+            Pool(trouble.pool),
+            lambda p: replace(p, heard_at=max(p.heard_at, heard_at)),
+            inf,
+        )
+        _note(call, sighting)
+        return
+    for kind in ("blockage", "notice"):
+        known = call.ledger.get(keys.open_incident(sighting.family, kind, sighting.subject), Incident)
+        if known and known.last_at <= trouble.time:
+            _close(call, known, "The platform says that it is over.")
+
+
 def note_first_success(call: Invocation, node: Node) -> None:
     if node.labelled_at > -inf:
         for incident in call.ledger.all(
@@ -96,7 +116,14 @@ def close_finished(call: Invocation, pool: str, *, pool_is_gone: bool) -> None:
     for incident in call.ledger.all(keys.OPEN_INCIDENTS, Incident, keys.incidents_of(call.family(pool))):
         if incident.pool != pool:
             continue
-        if pool_is_gone and (incident.family == pool or call.now > incident.last_at + DAY):
+        if incident.kind in ("blockage", "notice"):
+            if call.now >= incident.last_at + incidents.QUIET_SECONDS:
+                _close(call, incident, "The platform no longer reports it.")
+        elif (
+            pool_is_gone
+            and not _may_come_back(call, incident)
+            and (incident.family == pool or call.now > incident.last_at + DAY)
+        ):
             _close(call, incident, "Its pool is gone.")
         elif incident.kind == "nodes":
             nodes = (call.node(pool, name) for name in incident.nodes)
@@ -110,6 +137,11 @@ def close_finished(call: Invocation, pool: str, *, pool_is_gone: bool) -> None:
                 _close(call, incident, "Tasks run well again.")
         elif call.now >= incident.last_at + incidents.QUIET_SECONDS:
             _close(call, incident, "It has stopped failing everywhere.")
+
+
+def _may_come_back(call: Invocation, incident: Incident) -> bool:
+    """A pool whose new machines all die is empty between tries. Closing its incident would restart the loop."""
+    return incident.kind == "nodes" and call.now < incident.last_at + HOUR
 
 
 def _note(call: Invocation, sighting: Incident) -> None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from nodewarden.core.attempts import Attempt, merge
 from nodewarden.core.durations import DAY, HOUR
-from nodewarden.core.events import NodeEvent, TaskReport
+from nodewarden.core.events import NodeEvent, NodeGone, TaskReport
 from nodewarden.core.life import needs_a_look
 from nodewarden.core.machines import short_id
 from nodewarden.core.node import Node, with_event, with_reports
@@ -29,8 +29,9 @@ from nodewarden.core.samples import (
     with_controls,
 )
 from nodewarden.core.tasks import Task, Victim, as_run, has_ended, with_runs
-from nodewarden.engine import incidents, keys
+from nodewarden.engine import incidents, placements
 from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS, Invocation
+from nodewarden.stores import keys
 
 
 class Intake:
@@ -42,6 +43,9 @@ class Intake:
     def file(self, events: Sequence[TaskReport | NodeEvent], expected_by: float) -> list[str]:
         """Returns the nodes to review. A task's end is late if it happened before `expected_by`."""
         reports = [event for event in events if isinstance(event, TaskReport)]
+        events = [*events, *placements.note_sightings(self.call, self.pool, events)]
+        if ends := [event for event in events if isinstance(event, NodeGone)]:
+            placements.note_losses(self.call, self.pool, ends)
         self._file_pool(reports, expected_by)
         reports = [self._completed(report) for report in reports]
         self._file_samples(reports)

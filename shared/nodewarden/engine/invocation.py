@@ -3,18 +3,22 @@
 import logging
 from collections.abc import Callable
 from math import inf
-from typing import Literal
 
-from nodewarden.core.actions import Action
+from msgspec import Struct
+
+from nodewarden.core.actions import Action, Requeue
 from nodewarden.core.budget import Budget
+from nodewarden.core.decisions import Decision
 from nodewarden.core.durations import DAY, MINUTE
+from nodewarden.core.events import Confirmation
 from nodewarden.core.node import Node
 from nodewarden.core.pool import Pool
-from nodewarden.core.schedule import Due
-from nodewarden.engine import keys
-from nodewarden.engine.ledger import Ledger
-from nodewarden.platforms.platform import ActionFailed, Platform
+from nodewarden.core.schedule import Due, DueKind
+from nodewarden.core.text import clipped
+from nodewarden.platforms.platform import ActionFailed, ActionRefused, Platform
 from nodewarden.settings import Settings
+from nodewarden.stores import keys
+from nodewarden.stores.ledger import Ledger
 
 RETRY_SECONDS = MINUTE  # an action that is still owed after this long has failed, or its handler has died
 ATTEMPTS_KEPT_SECONDS = 2 * DAY  # the day for which a failure counts, and the longest quarantine
@@ -23,9 +27,28 @@ DECISIONS_KEPT_SECONDS = 90 * DAY
 _log = logging.getLogger(__name__)
 
 
+Announce = Callable[[Decision], bool]  # false if it could not be published
+
+
+class Trail(Struct):
+    """What one invocation did, for its caller's logs, metrics and timers."""
+
+    decisions: list[Decision] = []
+    markers: set[Due] = set()
+    failed_actions: int = 0
+
+
 class Invocation:
-    def __init__(self, ledger: Ledger, settings: Settings, platform: Platform, now: float) -> None:
-        self.ledger, self.settings, self.now = ledger, settings, now
+    def __init__(
+        self,
+        ledger: Ledger,
+        settings: Settings,
+        platform: Platform,
+        now: float,
+        announce: Announce | None = None,
+    ) -> None:
+        self.ledger, self.settings, self.now, self.announce = ledger, settings, now, announce
+        self.trail = Trail()
         self._platform = platform
 
     def pool(self, name: str) -> Pool:
@@ -54,14 +77,25 @@ class Invocation:
         expires_at = inf if self.budget(pool).place_of(name) else self.forget_at(pool)
         return self.ledger.update(keys.node(pool, name), Node(pool, name), with_marker, expires_at)
 
-    def mark_due(self, at: float, pool: str, kind: Literal["node", "task"], name: str) -> None:
+    def mark_due(self, at: float, pool: str, kind: DueKind, name: str) -> None:
         marker = Due(at, pool, kind, name)
         self.ledger.add(keys.due(marker), marker, inf)
+        self.trail.markers.add(marker)
 
-    def perform(self, action: Action) -> bool:
+    def perform(self, action: Action) -> Confirmation | None:
+        """None while the action is still owed."""
         try:
-            self._platform.perform(action)
+            return Confirmation(self.now, action) if self._platform.perform(action) else None
+        except ActionRefused as error:
+            self.note_failure(action, error)
+            return Confirmation(self.now, action, clipped(str(error), 200) or "refused")
         except ActionFailed as error:
-            _log.warning("%s failed, and will be tried again: %s", action, error)
-            return False
-        return True
+            self.note_failure(action, error)
+        return None
+
+    def note_failure(self, action: Action, cause: object) -> None:
+        self.trail.failed_actions += 1
+        target = action.task if isinstance(action, Requeue) else action.node
+        _log.warning(
+            "the %s of %s in %s failed: %s", type(action).__name__.lower(), target, action.pool, cause
+        )

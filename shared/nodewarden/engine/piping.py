@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 from nodewarden.core.actions import Action
 from nodewarden.core.events import Event
-from nodewarden.engine import keys
 from nodewarden.engine.clocks import Complain, handle_at, handle_in_event_time
 from nodewarden.engine.engine import Engine
 from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS
-from nodewarden.engine.ledger import Ledger
 from nodewarden.platforms.collector import Collector
 from nodewarden.settings import Settings
+from nodewarden.stores import keys
+from nodewarden.stores.ledger import Ledger
 from nodewarden.stores.records import Unprinted
 from nodewarden.stores.store import LocalStore
 

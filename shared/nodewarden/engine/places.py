@@ -4,8 +4,8 @@ from math import inf
 
 from nodewarden.core.budget import LEASE_SECONDS, Budget, Place, limit, size_needed, with_place, without
 from nodewarden.core.pool import Listed
-from nodewarden.engine import keys
 from nodewarden.engine.invocation import Invocation
+from nodewarden.stores import keys
 
 
 def allowed(call: Invocation, pool: str, wanted: int) -> int:

@@ -12,12 +12,12 @@ from nodewarden.core.events import Event
 from nodewarden.core.incidents import Incident
 from nodewarden.core.pulls import Pull, pulls_of
 from nodewarden.core.schedule import Clock, Due, Sweeps
-from nodewarden.engine import keys
 from nodewarden.engine.engine import Engine
-from nodewarden.engine.ledger import Ledger
 from nodewarden.engine.reports import Reports
 from nodewarden.platforms.collector import Collector
 from nodewarden.settings import Settings
+from nodewarden.stores import keys
+from nodewarden.stores.ledger import Ledger
 from nodewarden.stores.store import LocalStore
 
 _BATCHES_PER_COMMIT = 500

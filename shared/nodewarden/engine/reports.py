@@ -16,12 +16,12 @@ from nodewarden.core.pool import Listed, Pool
 from nodewarden.core.schedule import Clock, Due
 from nodewarden.core.tasks import Task
 from nodewarden.core.wording import evidence_of
-from nodewarden.engine import keys
 from nodewarden.engine.cases import Cases
 from nodewarden.engine.invocation import Invocation
-from nodewarden.engine.ledger import Ledger
 from nodewarden.platforms.collector import Collector
 from nodewarden.settings import Settings
+from nodewarden.stores import keys
+from nodewarden.stores.ledger import Ledger
 from nodewarden.stores.records import Unprinted
 from nodewarden.stores.store import Store
 

@@ -10,9 +10,9 @@ from nodewarden.core.judge import Verdict
 from nodewarden.core.node import Node
 from nodewarden.core.strikes import weigh
 from nodewarden.core.tasks import Task, Victim, may_rerun
-from nodewarden.engine import keys
 from nodewarden.engine.cases import Cases
 from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS, RETRY_SECONDS, Invocation
+from nodewarden.stores import keys
 
 _TESTS = 2
 _VICTIMS_AT_ONCE = 16
@@ -80,8 +80,7 @@ def retry(call: Invocation, pool: str, name: str) -> None:
     def claim(task: Task) -> Task:
         if not (task.rerun and task.rerun_owed) or call.now < task.rerun_at + RETRY_SECONDS:
             return task
-        failure = next((run.attempt for run in task.runs if run.attempt.number == task.rerun.attempt), None)
-        if failure is None or not _may_rerun(call, pool, replace(task, rerun=None), failure):
+        if not _is_still_wanted(call, task):
             return replace(task, rerun_owed=False)
         call.mark_due(call.now + RETRY_SECONDS, pool, "task", name)
         return replace(task, rerun_at=call.now)
@@ -92,5 +91,34 @@ def retry(call: Invocation, pool: str, name: str) -> None:
 def _claim_and_perform(call: Invocation, pool: str, name: str, claim: Callable[[Task], Task]) -> None:
     key, expires_at = keys.task(pool, name), call.now + ATTEMPTS_KEPT_SECONDS
     before, after = call.ledger.update(key, Task(), claim, expires_at)
-    if after != before and after.rerun and after.rerun_owed and call.perform(after.rerun):
-        call.ledger.update(key, Task(), lambda task: replace(task, rerun_owed=False), expires_at)
+    if after != before and after.rerun and after.rerun_owed:
+        _perform(call, after.rerun)
+
+
+def carry_out(call: Invocation, rerun: Requeue) -> None:
+    task = call.ledger.get(keys.task(rerun.pool, rerun.task), Task)
+    if task and task.rerun == rerun and _is_still_wanted(call, task):
+        _perform(call, rerun)
+
+
+def confirm(call: Invocation, rerun: Requeue, refusal: str) -> None:
+    def change(task: Task) -> Task:
+        return (
+            replace(task, rerun_owed=False, refusal=refusal)
+            if task.rerun == rerun and task.rerun_owed
+            else task
+        )
+
+    call.ledger.update(keys.task(rerun.pool, rerun.task), Task(), change, call.now + ATTEMPTS_KEPT_SECONDS)
+
+
+def _perform(call: Invocation, rerun: Requeue) -> None:
+    if done := call.perform(rerun):
+        confirm(call, rerun, done.refusal)
+
+
+def _is_still_wanted(call: Invocation, task: Task) -> bool:
+    if not (task.rerun and task.rerun_owed):
+        return False
+    failure = next((run.attempt for run in task.runs if run.attempt.number == task.rerun.attempt), None)
+    return failure is not None and _may_rerun(call, task.rerun.pool, replace(task, rerun=None), failure)

@@ -7,17 +7,20 @@ from math import inf
 from msgspec.structs import replace
 
 from nodewarden.core import life, moves
+from nodewarden.core.actions import NodeAction
 from nodewarden.core.budget import Budget, Place, displaced_by, weakest_first
 from nodewarden.core.case import evidence, failures_of
-from nodewarden.core.decisions import Decision
 from nodewarden.core.judge import Verdict, judge
 from nodewarden.core.life import Move
 from nodewarden.core.node import Node
 from nodewarden.core.pool import Listed
 from nodewarden.core.wording import evidence_of
-from nodewarden.engine import incidents, keys, places, reruns
+from nodewarden.engine import announcements, incidents, places, repairs, reruns
 from nodewarden.engine.cases import Cases
-from nodewarden.engine.invocation import DECISIONS_KEPT_SECONDS, RETRY_SECONDS, Invocation
+from nodewarden.engine.invocation import RETRY_SECONDS, Invocation
+from nodewarden.stores import keys
+
+_ODDS_OF_FAILED_CHECKS = 1e6
 
 
 class Reviews:
@@ -50,18 +53,27 @@ class Reviews:
                 move = None if node.standing.refused else moves.refusal(node)
             elif node.standing.refused:
                 node = replace(node, standing=replace(node.standing, refused=False))
-            node = self._moved(node, move, verdict)
-            return replace(node, look_at=life.next_look(node, verdict, self.call.now))
+            node = self._moved(node, move or repairs.next_repair(self.call, node), verdict)
+            look_at = min(life.next_look(node, verdict, self.call.now), repairs.next_look(self.call, node))
+            return replace(node, look_at=look_at)
 
         before, node = self._commit(name, decide)
         if life.is_time_to_test(node, verdict, self.call.now):
             reruns.rerun_tests(self.call, node, verdict)
-        if node.state == "quarantined":
+        if node.state == "quarantined" or (guilty and node.unfit):
             incidents.note_quarantine(self.call, node)
         if node.state == "quarantined" or guilty:
             reruns.rerun_victims(self.call, self.cases, node, verdict)
         if before.standing.out and not node.standing.out:
             incidents.note_acquittal(self.call, node, verdict)
+
+    def carry_out(self, action: NodeAction) -> None:
+        _, node = self.call.update_node(self.pool, action.node, partial(repairs.rechecked, self.call))
+        if node.owed == action and not self._perform(node).standing.out:
+            places.free_if_unused(self.call, self.pool, action.node)
+
+    def confirm(self, action: NodeAction, refusal: str) -> None:
+        self._commit(action.node, partial(moves.confirmed, done=action, now=self.call.now, refusal=refusal))
 
     def mend_budget(self) -> None:
         """Finishes what is owed to the nodes that are out, and lets some go if the pool has shrunk."""
@@ -84,7 +96,8 @@ class Reviews:
         return known[1]
 
     def _has_place(self, node: Node, move: Move, verdict: Verdict) -> bool:
-        place = Place(node.name, verdict.odds, move.kind == "quarantine", node.decisions + 1, self.call.now)
+        odds = max(verdict.odds, _ODDS_OF_FAILED_CHECKS if node.unfit else 0.0)
+        place = Place(node.name, odds, move.kind == "quarantine", node.decisions + 1, self.call.now)
         if places.take(self.call, self.pool, place):
             return True
         weaker = displaced_by(self.call.budget(self.pool), place)
@@ -105,7 +118,8 @@ class Reviews:
         if move is None:
             return moves.with_action_due(node, self.policy, self.call.now)
         # The record holds only the latest decision, so that one must be on file before it is replaced.
-        self._file(node.decision)
+        announcements.file(self.call, node.decision)
+        announcements.expect(self.call, self.pool, node.name)
         noted = keys.listed(keys.noted(self.pool), node.name)
         self.call.ledger.renew(noted, Listed(node.name), self.call.forget_at(self.pool))
         return moves.with_move(node, move, evidence_of(verdict or Verdict()), self.policy, self.call.now)
@@ -115,7 +129,7 @@ class Reviews:
         now = self.call.now
 
         def with_claim(before: Node) -> Node:
-            node = change(before)
+            node = repairs.rechecked(self.call, change(before))
             return (
                 replace(node, owed_since=now)
                 if node.owed and now >= node.owed_since + RETRY_SECONDS
@@ -123,21 +137,22 @@ class Reviews:
             )
 
         before, node = self.call.update_node(self.pool, name, with_claim)
-        if node.decision != before.decision:
-            self._file(node.decision)
+        decision = node.decision if node.decision != before.decision else None
+        if decision:
+            announcements.file(self.call, decision)
+            self.call.trail.decisions.append(decision)
         if (node.owed, node.owed_since) != (before.owed, before.owed_since):
             node = self._perform(node)
         if not node.standing.out:
             places.free_if_unused(self.call, self.pool, name)
+        if decision:
+            announcements.announce(self.call, self.pool, name)
         return before, node
 
     def _perform(self, node: Node) -> Node:
-        while (action := node.owed) and self.call.perform(action):
-            confirm = partial(moves.confirmed, done=action, now=self.call.now)
-            _, node = self.call.update_node(self.pool, node.name, confirm)
+        while (action := node.owed) and (done := self.call.perform(action)):
+            confirm = partial(moves.confirmed, done=action, now=self.call.now, refusal=done.refusal)
+            before, node = self.call.update_node(self.pool, node.name, confirm)
+            if node.owed == before.owed:  # whoever owes that is performing it
+                break
         return node
-
-    def _file(self, decision: Decision | None) -> None:
-        if decision:
-            key = keys.decision(self.pool, decision.node, decision.at, decision.number)
-            self.call.ledger.add(key, decision, decision.at + DECISIONS_KEPT_SECONDS)

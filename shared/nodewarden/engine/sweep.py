@@ -1,5 +1,6 @@
 """The work that no event prompts."""
 
+from collections.abc import Callable, Sequence
 from math import inf
 
 from msgspec.structs import replace
@@ -7,10 +8,11 @@ from msgspec.structs import replace
 from nodewarden.core.baseline import learned
 from nodewarden.core.pool import Listed, Pool
 from nodewarden.core.schedule import Due, Sweeps
-from nodewarden.engine import incidents, keys, reruns
+from nodewarden.engine import announcements, incidents, reruns
 from nodewarden.engine.cases import Cases
 from nodewarden.engine.invocation import Invocation
 from nodewarden.engine.review import Reviews
+from nodewarden.stores import keys
 
 _POOLS_PER_SWEEP = 100
 _NODES_LEARNED_FROM = 8
@@ -18,43 +20,54 @@ _FIRST_MARKERS = 4  # most batches find nothing due, so the first read is a smal
 _MORE_MARKERS = 200
 
 
-def visit_due(call: Invocation, cases: Cases) -> None:
+def visit(call: Invocation, cases: Cases, markers: Sequence[Due]) -> None:
+    nodes: dict[str, dict[str, None]] = {}
+    for marker in markers:
+        if marker.kind == "task":
+            reruns.retry(call, marker.pool, marker.name)
+        elif marker.kind == "decision":
+            announcements.announce(call, marker.pool, marker.name)
+        elif call.node(marker.pool, marker.name).look_at <= call.now:
+            nodes.setdefault(marker.pool, {})[marker.name] = None
+    for pool, names in nodes.items():
+        Reviews(call, cases, pool).review_all(list(names))
+    for marker in markers:
+        call.ledger.remove(keys.due(marker))
+
+
+def visit_due(call: Invocation, cases: Cases, has_time: Callable[[], bool] = lambda: True) -> None:
     limit = _FIRST_MARKERS
     after = ""
     while due := [(row, m) for row, m in call.ledger.page(keys.DUE, Due, after, limit) if m.at <= call.now]:
-        nodes: dict[str, dict[str, None]] = {}
-        for _, marker in due:
-            if marker.kind == "task":
-                reruns.retry(call, marker.pool, marker.name)
-            elif call.node(marker.pool, marker.name).look_at <= call.now:
-                nodes.setdefault(marker.pool, {})[marker.name] = None
-        for pool, names in nodes.items():
-            Reviews(call, cases, pool).review_all(list(names))
-        for row, _ in due:
-            call.ledger.remove((keys.DUE, row))
-        if len(due) < limit:
+        visit(call, cases, [marker for _, marker in due])
+        if len(due) < limit or not has_time():
             return
         after, limit = due[-1][0], _MORE_MARKERS
 
 
-def sweep(call: Invocation, cases: Cases) -> None:
+def sweep(call: Invocation, cases: Cases, has_time: Callable[[], bool] = lambda: True) -> None:
     cursor = (call.ledger.get(keys.SWEEPS, Sweeps) or Sweeps()).cursor
     pools = call.ledger.page(keys.POOLS, Pool, cursor, _POOLS_PER_SWEEP)
-    for _, pool in pools:
-        Reviews(call, cases, pool.name).mend_budget()
-        is_gone = not call.ledger.page(keys.members(pool.name), Listed, "", 1)
-        incidents.close_finished(call, pool.name, pool_is_gone=is_gone)
-        if not is_gone:
-            _learn(call, pool)
-        elif (
-            not call.budget(pool.name).places
-            and call.forget_at(pool.name) - call.now < call.now - pool.heard_at
-        ):
-            call.ledger.remove(keys.budget(pool.name), call.budget(pool.name))
-            call.ledger.remove(keys.pool(pool.name), pool)
+    cursor = pools[-1][0] if len(pools) == _POOLS_PER_SWEEP else ""
+    for row, pool in pools:
+        _sweep_pool(call, cases, pool)
+        if not has_time():
+            cursor = row
+            break
+    call.ledger.update(keys.SWEEPS, Sweeps(), lambda _: Sweeps(call.now, cursor), inf)
     call.ledger.store.purge(call.now)
-    done = Sweeps(call.now, pools[-1][0] if len(pools) == _POOLS_PER_SWEEP else "")
-    call.ledger.update(keys.SWEEPS, Sweeps(), lambda _: done, inf)
+
+
+def _sweep_pool(call: Invocation, cases: Cases, pool: Pool) -> None:
+    Reviews(call, cases, pool.name).mend_budget()
+    is_gone = not call.ledger.page(keys.members(pool.name), Listed, "", 1)
+    incidents.close_finished(call, pool.name, pool_is_gone=is_gone)
+    is_forgotten = call.now > pool.heard_at + call.settings.policy(pool.name).forget_after_seconds
+    if not is_gone:
+        _learn(call, pool)
+    elif is_forgotten and not call.budget(pool.name).places:
+        call.ledger.remove(keys.budget(pool.name), call.budget(pool.name))
+        call.ledger.remove(keys.pool(pool.name), pool)
 
 
 def _learn(call: Invocation, pool: Pool) -> None:

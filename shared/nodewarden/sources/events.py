@@ -3,11 +3,28 @@
 import json
 from typing import Annotated, Any, Literal
 
+from msgspec import convert
 from pydantic import AliasChoices, BaseModel, Field, PlainValidator, ValidationError
 
+from nodewarden.core.actions import Action
 from nodewarden.core.attempts import Attempt, Outcome
-from nodewarden.core.events import Event, NodeDrained, NodeGone, NodeReady, NodeResumed, Sweep, TaskReport
+from nodewarden.core.events import (
+    Confirmation,
+    Event,
+    InstanceGone,
+    NodeChecked,
+    NodeDrained,
+    NodeGone,
+    NodeKept,
+    NodeReady,
+    NodeResumed,
+    PoolTrouble,
+    Sweep,
+    TaskReport,
+)
+from nodewarden.documents.events import Document, cloud_event
 from nodewarden.sources import errors
+from nodewarden.sources.checks import Report, checks_of
 from nodewarden.sources.fields import (
     MAX_NODES_PER_TASK,
     InstanceId,
@@ -19,6 +36,7 @@ from nodewarden.sources.fields import (
     instance_id,
     tag,
 )
+from nodewarden.sources.launch_events import LAUNCH_TYPES, read_launch_event
 
 Reason = Literal[
     "error", "node_failure", "launch_failure", "timeout", "out_of_memory", "cancelled", "preempted"
@@ -26,6 +44,12 @@ Reason = Literal[
 
 _STRIKES = ("error", "node_failure", "launch_failure")
 _KEPT_LABELS = 16
+_TYPE_FIELDS = ("type", "eventType", "detail-type")
+_PLAIN_NODE_EVENTS = {
+    "nodewarden.node.gone": NodeGone,
+    "nodewarden.node.drained": NodeDrained,
+    "nodewarden.node.resumed": NodeResumed,
+}
 
 
 class BadEvent(Exception):
@@ -48,13 +72,17 @@ def _nodes(value: object) -> tuple[tuple[str, str], ...]:
         raise ValueError(f"each name and instance {error}") from None
 
 
-class _Envelope(BaseModel):
-    type: str = Field(validation_alias=AliasChoices("type", "eventType", "detail-type"))
+class _Data(BaseModel, defer_build=True):
+    """A function builds only the validators that its events need."""
+
+
+class _Envelope(_Data):
+    type: str = Field(validation_alias=AliasChoices(*_TYPE_FIELDS))
     time: Moment = Field(validation_alias=AliasChoices("time", "eventTime"))
     data: dict[str, Any] | None = Field(None, validation_alias=AliasChoices("data", "detail"))
 
 
-class _Task(BaseModel):
+class _Task(_Data):
     pool: Name
     task: Name
     nodes: Annotated[tuple[tuple[str, str], ...], PlainValidator(_nodes)]
@@ -72,7 +100,7 @@ class _FailedTask(_Task):
     message: str | None = None
 
 
-class _Node(BaseModel):
+class _Node(_Data):
     pool: Name
     node: Name
     instance: InstanceId = ""
@@ -80,31 +108,68 @@ class _Node(BaseModel):
 
 class _ReadyNode(_Node):
     labels: dict[str, str | int | float | bool | None] | None = None
+    checks: Report | None = None
+    aliases: Annotated[list[InstanceId], Field(max_length=4)] = []
 
 
-class _Instance(BaseModel):
-    instance: Annotated[str, Field(min_length=1)]
+class _CheckedNode(_Node):
+    checks: Report
+
+
+class _KeptNode(_Node):
+    until: Moment
+
+
+class _Instance(_Data):
+    instance: Annotated[InstanceId, Field(min_length=1)]
+
+
+class _Trouble(_Data):
+    pool: Name
+    subject: Annotated[Tag, Field(min_length=1)]
+    message: str | None = None
+    stops_repairs: bool = False
+    over: bool = False
+
+
+class _Confirmation(_Data):
+    action: Annotated[Any, PlainValidator(lambda value: convert(value, Action))]
+    refusal: str | None = None
 
 
 def outcome_of(reason: Reason) -> Outcome:
     return "failed" if reason in _STRIKES else "excused"
 
 
-def read_event(raw: object) -> Event | None:
-    """None for a valid event that calls for nothing."""
+def read_event(raw: object) -> Event:
     if not isinstance(raw, dict):
         raise BadEvent("an event must be a JSON object")
     try:
         envelope = _Envelope.model_validate(raw)
     except ValidationError as error:
-        raise BadEvent(_complaint(error, "")) from None
+        raise BadEvent(complaint(error)) from None
     try:
         return _read_data(envelope.type, envelope.time, envelope.data or {})
     except ValidationError as error:
-        raise BadEvent(_complaint(error, "data.")) from None
+        raise BadEvent(complaint(error, "data.")) from None
 
 
-def _read_data(kind: str, time: float, data: dict[str, Any]) -> Event | None:
+def is_ours(raw: dict[str, Any]) -> bool:
+    """Whether it claims to be a nodewarden event, however badly."""
+    return any(str(raw.get(name)).startswith("nodewarden.") for name in _TYPE_FIELDS)
+
+
+def as_cloud_event(raw: Document) -> Document:
+    """A valid event, from whichever envelope."""
+    if {"specversion", "id", "source", "type", "time", "data"} <= raw.keys():
+        return raw
+    envelope = _Envelope.model_validate(raw)
+    return cloud_event(envelope.type.removeprefix("nodewarden."), envelope.time, envelope.data or {})
+
+
+def _read_data(kind: str, time: float, data: dict[str, Any]) -> Event:
+    if kind in LAUNCH_TYPES:
+        return read_launch_event(kind, time, data)
     match kind:
         case "nodewarden.task.started":
             return _report(_Task.model_validate(data), time, "running")
@@ -114,21 +179,44 @@ def _read_data(kind: str, time: float, data: dict[str, Any]) -> Event | None:
             failed = _FailedTask.model_validate(data)
             return _report(failed, time, outcome_of(failed.reason or "error"))
         case "nodewarden.node.ready":
-            ready = _ReadyNode.model_validate(data)
-            labels = sorted((tag(name), tag(str(value))) for name, value in (ready.labels or {}).items())
-            return NodeReady(time, ready.pool, ready.node, ready.instance, tuple(labels[:_KEPT_LABELS]))
-        case "nodewarden.node.gone" | "nodewarden.node.drained" | "nodewarden.node.resumed":
+            return _ready(_ReadyNode.model_validate(data), time)
+        case "nodewarden.node.checked":
+            checked = _CheckedNode.model_validate(data)
+            checks = checks_of(checked.checks, time)
+            return NodeChecked(time, checked.pool, checked.node, checked.instance, checks=checks)
+        case "nodewarden.node.kept":
+            kept = _KeptNode.model_validate(data)
+            return NodeKept(time, kept.pool, kept.node, kept.instance, until=kept.until)
+        case "nodewarden.node.gone" if data.get("by_instance") is True:
+            return InstanceGone(time, _Instance.model_validate(data).instance)
+        case _ if kind in _PLAIN_NODE_EVENTS:
             node = _Node.model_validate(data)
-            event = {"gone": NodeGone, "drained": NodeDrained, "resumed": NodeResumed}[
-                kind.rpartition(".")[2]
-            ]
-            return event(time, node.pool, node.node, node.instance)
-        case "nodewarden.instance.created":
-            _Instance.model_validate(data)  # it joins a pool when it is ready, or runs a task
-            return None
+            return _PLAIN_NODE_EVENTS[kind](time, node.pool, node.node, node.instance)
+        case "nodewarden.pool.trouble":
+            trouble = _Trouble.model_validate(data)
+            message = errors.summary(trouble.message or "")
+            return PoolTrouble(
+                time, trouble.pool, trouble.subject, message, trouble.stops_repairs, trouble.over
+            )
+        case "nodewarden.confirmation":
+            confirmation = _Confirmation.model_validate(data)
+            return Confirmation(time, confirmation.action, errors.summary(confirmation.refusal or ""))
         case "nodewarden.sweep":
             return Sweep(time)
     raise BadEvent(f"type: {tag(kind)!r} is not a nodewarden event")
+
+
+def _ready(ready: _ReadyNode, time: float) -> NodeReady:
+    labels = sorted((tag(name), tag(str(value))) for name, value in (ready.labels or {}).items())
+    return NodeReady(
+        time,
+        ready.pool,
+        ready.node,
+        ready.instance,
+        tuple(labels[:_KEPT_LABELS]),
+        checks_of(ready.checks, time) if ready.checks else None,
+        tuple(filter(None, ready.aliases)),
+    )
 
 
 def _report(task: _Task, time: float, outcome: Outcome) -> TaskReport:
@@ -157,30 +245,36 @@ def _report(task: _Task, time: float, outcome: Outcome) -> TaskReport:
     return TaskReport(time, task.pool, attempt, task.nodes, task.rerunnable is not False)
 
 
+def parse_json(text: str | bytes) -> object:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}" if error.doc.strip().count("\n") else f"character {error.pos + 1}"
+        raise BadEvent(f"not valid JSON: {error.msg.removesuffix(' at')} at {where}") from None
+    except RecursionError:
+        raise BadEvent("not valid JSON: nested too deeply") from None
+    except ValueError as error:
+        raise BadEvent(f"not valid JSON: {error}") from None
+
+
 def read_line(line: str | bytes) -> tuple[list[Event], list[str]]:
     """The good events of a line that holds one event or an array of them, and what was wrong with the rest."""
     try:
-        parsed = json.loads(line)
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno}" if error.doc.strip().count("\n") else f"character {error.pos + 1}"
-        return [], [f"not valid JSON: {error.msg.removesuffix(' at')} at {where}"]
-    except RecursionError:
-        return [], ["not valid JSON: nested too deeply"]
-    except ValueError as error:
-        return [], [f"not valid JSON: {error}"]
+        parsed = parse_json(line)
+    except BadEvent as error:
+        return [], [str(error)]
     events, complaints = [], []
     for index, raw in enumerate(parsed if isinstance(parsed, list) else [parsed], 1):
         try:
-            if event := read_event(raw):
-                events.append(event)
+            events.append(read_event(raw))
         except BadEvent as error:
             complaints.append(f"event {index}: {error}" if isinstance(parsed, list) else str(error))
     return events, complaints
 
 
-def _complaint(error: ValidationError, prefix: str) -> str:
+def complaint(error: ValidationError, prefix: str = "") -> str:
     causes = (
-        f"{prefix}{tag('.'.join(map(str, found['loc'][:2])))}: "
+        f"{prefix}{tag('.'.join(map(str, found['loc'][:4])))}: "
         + ("is missing" if found["type"] == "missing" else found["msg"].removeprefix("Value error, "))
         for found in error.errors()[:5]
     )

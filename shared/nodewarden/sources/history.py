@@ -10,7 +10,7 @@ from typing import BinaryIO, TypeVar
 
 from nodewarden.core.durations import DAY, spoken
 from nodewarden.core.events import Event, TaskReport
-from nodewarden.settings import SlurmSettings
+from nodewarden.settings.slurm import SlurmSettings
 from nodewarden.sources import sacct_json
 from nodewarden.sources.events import read_line
 from nodewarden.sources.files import PEEKED_BYTES, unpacked

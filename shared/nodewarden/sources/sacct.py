@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from nodewarden.core.attempts import Attempt, Outcome
 from nodewarden.core.events import TaskReport
-from nodewarden.settings import SlurmSettings
+from nodewarden.settings.slurm import SlurmSettings
 from nodewarden.sources.fields import checked_name, checked_seconds, tag
 from nodewarden.sources.hostlist import expand
 from nodewarden.sources.workloads import Workloads

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from nodewarden.settings import SlurmSettings
+from nodewarden.settings.slurm import SlurmSettings
 
 # Workflow managers retry by themselves, under new job ids. A `task` group holds what their tries share.
 _MANAGERS = [

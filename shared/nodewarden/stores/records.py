@@ -6,8 +6,11 @@ from nodewarden.core.actions import Action
 from nodewarden.core.budget import Budget
 from nodewarden.core.decisions import Decision
 from nodewarden.core.incidents import Incident, Suspects
+from nodewarden.core.launches.records import LaunchRecord
 from nodewarden.core.node import Node
+from nodewarden.core.placements import Losses, Placement
 from nodewarden.core.pool import Listed, Pool
+from nodewarden.core.repairs import Repairs
 from nodewarden.core.samples import Sample
 from nodewarden.core.schedule import Clock, Due, Sweeps
 from nodewarden.core.tasks import Task, Victim
@@ -21,6 +24,12 @@ class Unprinted(msgspec.Struct, frozen=True, tag="unprinted"):
     """An action that `pipe` has committed, and may not have lived to print."""
 
     action: Action
+
+
+class Note(msgspec.Struct, frozen=True, tag="note"):
+    """What an adapter must remember, such as how far it has polled, in a form of its own."""
+
+    data: bytes = b""
 
 
 Record = (
@@ -38,6 +47,11 @@ Record = (
     | Clock
     | Sweeps
     | Unprinted
+    | Placement
+    | Losses
+    | Repairs
+    | Note
+    | LaunchRecord
 )
 
 _encoder = msgspec.msgpack.Encoder()

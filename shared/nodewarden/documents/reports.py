@@ -1,25 +1,26 @@
-"""The JSON that reports print. These field names are public; those of the stored records are not."""
+"""Nodes, decisions, incidents and actions as JSON."""
 
-from typing import Any
-
-from nodewarden.cli.terminal import timestamp
+from nodewarden.core.actions import Action, Requeue
 from nodewarden.core.decisions import Decision, Evidence
 from nodewarden.core.incidents import Incident
 from nodewarden.core.node import Node
-from nodewarden.engine.reports import NodeStatus
+from nodewarden.documents.events import Document, timestamp
 
-Document = dict[str, Any]
+
+def of_action(action: Action) -> Document:
+    document: Document = {"action": type(action).__name__.lower(), "pool": action.pool}
+    if isinstance(action, Requeue):
+        document |= {"task": action.task, "attempt": action.attempt, "avoid": list(action.avoid)}
+    else:
+        document |= {"node": action.node} | ({"instance": action.instance} if action.instance else {})
+    return document | {"reason": action.reason}
 
 
 def of_node(node: Node) -> Document:
-    return of_status(NodeStatus(node.pool, node.name, node.state, node))
-
-
-def of_status(status: NodeStatus) -> Document:
-    document: Document = {"pool": status.pool, "node": status.name, "state": status.state}
-    if (node := status.record) is None:
-        return document
-    return document | {
+    return {
+        "pool": node.pool,
+        "node": node.name,
+        "state": node.state,
         "instance": node.machine.instance or None,
         "drained": node.drained,
         "drained_by_others": node.drained_by_others,

@@ -1,4 +1,4 @@
-"""Where each record lives. Nothing else builds a key."""
+"""Where each of the engine's records lives."""
 
 from functools import lru_cache
 from urllib.parse import quote
@@ -21,40 +21,40 @@ _LAST_MINUTE = 10**9 - 1
 
 
 @lru_cache(maxsize=1 << 16)
-def _part(name: str) -> str:
+def part(name: str) -> str:
     """Azure Tables forbids some characters in a key, and allows 512."""
     return shortened(quote(name, safe=""), 150) or "%"
 
 
 def pool(name: str) -> Key:
-    return POOLS, _part(name)
+    return POOLS, part(name)
 
 
 def budget(pool: str) -> Key:
-    return f"budget|{_part(pool)}", "budget"
+    return f"budget|{part(pool)}", "budget"
 
 
 def node(pool: str, name: str) -> Key:
     # A partition each: a partition takes only so many writes a second.
-    return f"node|{_part(pool)}|{_part(name)}", "node"
+    return f"node|{part(pool)}|{part(name)}", "node"
 
 
 def members(pool: str) -> str:
     """The nodes that are up."""
-    return f"members|{_part(pool)}"
+    return f"members|{part(pool)}"
 
 
 def noted(pool: str) -> str:
     """The nodes that may be anything but serving, so that a report need not read every node."""
-    return f"noted|{_part(pool)}"
+    return f"noted|{part(pool)}"
 
 
 def listed(partition: str, name: str) -> Key:
-    return partition, _part(name)
+    return partition, part(name)
 
 
 def samples(pool: str, level: Level, subject: str) -> str:
-    return f"{level}|{_part(pool)}|{_part(subject)}"
+    return f"{level}|{part(pool)}|{part(subject)}"
 
 
 def minute(number: int) -> str:
@@ -63,24 +63,24 @@ def minute(number: int) -> str:
 
 
 def task(pool: str, name: str) -> Key:
-    return f"task|{_part(pool)}|{_part(name)}", "task"
+    return f"task|{part(pool)}|{part(name)}", "task"
 
 
 def victims(pool: str, node: str) -> str:
-    return f"victims|{_part(pool)}|{_part(node)}"
+    return f"victims|{part(pool)}|{part(node)}"
 
 
 def victim(pool: str, node: str, task: str, attempt: int) -> Key:
-    return victims(pool, node), f"{_part(task)}|{attempt}"
+    return victims(pool, node), f"{part(task)}|{attempt}"
 
 
 def decisions(pool: str) -> str:
-    return f"decisions|{_part(pool)}"
+    return f"decisions|{part(pool)}"
 
 
 def decisions_about(node: str) -> str:
     """What the rows of one node's decisions begin with."""
-    return f"{_part(node)}|"
+    return f"{part(node)}|"
 
 
 def decision(pool: str, node: str, at: float, number: int) -> Key:
@@ -88,29 +88,42 @@ def decision(pool: str, node: str, at: float, number: int) -> Key:
 
 
 def due(marker: Due) -> Key:
-    return DUE, f"{_moment(marker.at)}|{marker.kind}|{_part(marker.pool)}|{_part(marker.name)}"
+    return DUE, f"{_moment(marker.at)}|{marker.kind}|{part(marker.pool)}|{part(marker.name)}"
 
 
 def incidents_of(family: str) -> str:
     """What the rows of one family's open incidents begin with."""
-    return f"{_part(family)}|"
+    return f"{part(family)}|"
 
 
 def open_incident(family: str, kind: str, subject: str) -> Key:
-    return OPEN_INCIDENTS, f"{incidents_of(family)}{kind}|{_part(subject)}"
+    return OPEN_INCIDENTS, f"{incidents_of(family)}{kind}|{part(subject)}"
 
 
 def closed_incident(family: str, kind: str, subject: str, opened_at: float) -> Key:
-    return CLOSED_INCIDENTS, f"{_moment(opened_at)}|{_part(family)}|{kind}|{_part(subject)}"
+    return CLOSED_INCIDENTS, f"{_moment(opened_at)}|{part(family)}|{kind}|{part(subject)}"
 
 
 def suspects(family: str) -> Key:
-    return f"suspects|{_part(family)}", "suspects"
+    return f"suspects|{part(family)}", "suspects"
+
+
+def repairs(family: str) -> Key:
+    return f"repairs|{part(family)}", "repairs"
+
+
+def losses(pool: str) -> Key:
+    return f"losses|{part(pool)}", "losses"
+
+
+def placement(instance: str) -> Key:
+    # Azure spells one resource id in several cases.
+    return f"instance|{part(instance.lower())}", "placement"
 
 
 def unprinted(at: float, action: Action) -> Key:
     target = action.task if isinstance(action, Requeue) else action.node
-    return UNPRINTED, f"{_moment(at)}|{type(action).__name__}|{_part(action.pool)}|{_part(target)}"
+    return UNPRINTED, f"{_moment(at)}|{type(action).__name__}|{part(action.pool)}|{part(target)}"
 
 
 def _moment(at: float) -> str:

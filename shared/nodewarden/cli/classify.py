@@ -1,0 +1,5 @@
+"""`nodewarden classify`"""
+
+
+def classify() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`nodewarden evidence`"""
+
+
+def evidence() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`nodewarden reconcile`"""
+
+
+def reconcile() -> None:
+    raise NotImplementedError

@@ -1,0 +1,60 @@
+"""`nodewarden send`"""
+
+import json
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nodewarden.cli.messages import readings
+from nodewarden.cli.options import BAD_INPUT, Config, cloud_of, fail
+from nodewarden.cli.terminal import say, warn
+from nodewarden.core.text import counted
+from nodewarden.documents.events import Document, cloud_event
+from nodewarden.settings import load_settings
+from nodewarden.sources.envelopes import Reading, read_message
+from nodewarden.sources.events import BadEvent, as_cloud_event, parse_json
+
+Files = Annotated[
+    list[Path] | None, typer.Argument(metavar="FILE...", help="JSON, or JSON lines. Default: standard input.")
+]
+Kind = Annotated[
+    str | None,
+    typer.Option("--type", metavar="TYPE", help="Send one event of this type, such as node.ready."),
+]
+Data = Annotated[str, typer.Option("--data", metavar="JSON", help="That event's data.")]
+
+
+def send(files: Files = None, config: Config = None, kind: Kind = None, data: Data = "{}") -> None:
+    """Publish events to a deployment's bus.
+
+    A bad event is named on standard error, and the good ones are sent all the same.
+
+    Example: nodewarden send --config nodewarden.toml --type node.ready --data '{"pool": "hpc", "node": "n1"}'
+    """
+    if kind and files:
+        fail("give either files or --type, not both", BAD_INPUT)
+    cloud, now = cloud_of(load_settings(config)), time.time()
+    events: list[Document] = []
+    has_bad_input = False
+    for where, reading in _one(kind, data, now) if kind else readings(files or [], now):
+        events += map(as_cloud_event, reading.events)
+        if reading.problem:
+            warn(f"{where}: not sent: {reading.problem}")
+            has_bad_input |= isinstance(reading.problem, BadEvent)
+    cloud.bus.publish(events)
+    say(f"Sent {counted(len(events), 'event')}.")
+    if has_bad_input:
+        raise typer.Exit(BAD_INPUT)
+
+
+def _one(kind: str, data: str, now: float) -> list[tuple[str, Reading]]:
+    try:
+        parsed = parse_json(data)
+    except BadEvent as error:
+        fail(f"--data is {error}", BAD_INPUT)
+    if not isinstance(parsed, dict):
+        fail("--data must be a JSON object", BAD_INPUT)
+    event = cloud_event(kind.removeprefix("nodewarden."), now, parsed)
+    return [("the event", reading) for reading in read_message(json.dumps(event), now)]

@@ -1,0 +1,62 @@
+"""Gets actions and decisions to whoever is waiting for them."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from nodewarden.core.actions import Action, Drain
+from nodewarden.core.decisions import Decision
+from nodewarden.documents import reports
+from nodewarden.documents.events import cloud_event
+from nodewarden.platforms.adapter import Adapter
+from nodewarden.platforms.orders import Order, write_order
+from nodewarden.platforms.platform import ActionFailed
+from nodewarden.services.cloud import Cloud, CloudError
+
+_log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    """The platform of a function that must be quick: it queues each action, for the agent or for `act`."""
+
+    def __init__(self, cloud: Cloud, clock: Callable[[], float]) -> None:
+        self._cloud, self._clock = cloud, clock
+
+    def perform(self, action: Action) -> bool:
+        queue = self._cloud.agent_queue(action.pool) or self._cloud.work
+        try:
+            queue.send(write_order(Order(action, self._clock())))
+        except CloudError as error:
+            raise ActionFailed(str(error)) from error
+        return False
+
+
+class Performer:
+    """The platform of `act`: the pool's adapter, or else whoever listens on the bus."""
+
+    def __init__(self, cloud: Cloud, adapters: Sequence[Adapter], clock: Callable[[], float]) -> None:
+        self._cloud, self._adapters, self._clock = cloud, adapters, clock
+
+    def perform(self, action: Action) -> bool:
+        if self._cloud.agent_queue(action.pool):
+            return Dispatcher(self._cloud, self._clock).perform(action)
+        if adapter := next((adapter for adapter in self._adapters if adapter.serves(action.pool)), None):
+            return adapter.perform(action)
+        if isinstance(action, Drain) and action.renews:  # a listener's drains last until they are lifted
+            return True
+        data = reports.of_action(action)
+        try:
+            self._cloud.bus.publish([cloud_event(f"action.{data['action']}", self._clock(), data)])
+        except CloudError as error:
+            raise ActionFailed(str(error)) from error
+        return True
+
+
+def announce(cloud: Cloud, decision: Decision) -> bool:
+    data = {"pool": decision.pool, "node": decision.node, "number": decision.number}
+    event = cloud_event(f"decision.{decision.kind}", decision.at, data | reports.of_decision(decision))
+    try:
+        cloud.bus.publish([event])
+    except CloudError as error:
+        _log.warning("a decision was not published, and will be again: %s", error)
+        return False
+    return True

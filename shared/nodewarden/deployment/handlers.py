@@ -1,0 +1,178 @@
+"""The work of each function. An instance holds clients and settings, and nothing about any event."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from math import ceil
+
+from nodewarden.core.durations import MINUTE
+from nodewarden.core.events import Sweep
+from nodewarden.core.launches.events import LaunchEvent
+from nodewarden.deployment.dispatch import Dispatcher, Performer, announce
+from nodewarden.deployment.outcome import Metrics, Outcome
+from nodewarden.deployment.work import Wake, read_work, write_wake
+from nodewarden.documents.events import Document
+from nodewarden.engine.clocks import from_the_future
+from nodewarden.engine.engine import Engine
+from nodewarden.engine.invocation import Trail
+from nodewarden.platforms.adapter import Adapter, adapters
+from nodewarden.platforms.orders import Order
+from nodewarden.services.cloud import Cloud, CloudError
+from nodewarden.settings import Settings
+from nodewarden.sources.envelopes import Reading, read_message
+from nodewarden.sources.events import BadEvent, read_event
+from nodewarden.stores.store import StoreError
+
+Messages = Mapping[str, str | bytes]  # bodies by id
+
+_WAKE_WITHIN_SECONDS = 5 * MINUTE  # a later look can wait for the sweep, which runs each minute
+_ASKED_SWEEP_SECONDS = 15.0
+
+_log = logging.getLogger(__name__)
+
+
+class Handlers:
+    def __init__(self, settings: Settings, cloud: Cloud, clock: Callable[[], float]) -> None:
+        self._settings, self._cloud, self._clock = settings, cloud, clock
+
+    def take(self, messages: Messages) -> Outcome:
+        """For events, nodewarden's or a cloud's, in any wrapper. It never raises."""
+        outcome = Outcome(Metrics(), [])
+        self._isolating(self._take, messages, outcome)
+        return outcome
+
+    def act(self, messages: Messages) -> Outcome:
+        """For the work queue. It never raises."""
+        outcome, events = Outcome(Metrics(), []), {}
+        for name, body in messages.items():
+            if work := read_work(body):
+                self._isolating(partial(self._work, work), {name: body}, outcome)
+            else:
+                events[name] = body
+        self._isolating(self._take, events, outcome)
+        return outcome
+
+    def reconcile(self, seconds: float) -> Outcome:
+        """The sweep, which starts nothing new after `seconds`. It never raises: `errors` counts what failed."""
+        metrics, start = Metrics(), self._clock()
+
+        def deliver(events: Sequence[Document]) -> None:
+            self._file(events, metrics)
+
+        def sweep(has_time: Callable[[], bool]) -> None:
+            self._follow(self._engine.sweep(self._clock(), has_time), metrics)
+            metrics.sweeps = 1
+
+        # Each part has its share of the time, and what it leaves over goes to the next.
+        parts: list[Callable[[Callable[[], bool]], None]] = [sweep, self._sweep_launches]
+        parts += [partial(adapter.poll, deliver) for adapter in self._adapters]
+        for number, part in enumerate(parts, 1):
+            try:
+                part(partial(self._is_before, start + seconds * number / len(parts)))
+            except Exception:
+                metrics.errors += 1
+                _log.exception("a part of the sweep failed, and the next sweep will try it again")
+        return Outcome(metrics, [])
+
+    @cached_property
+    def _adapters(self) -> list[Adapter]:
+        return adapters(self._settings, self._cloud.store, lambda: self._cloud.archive, self._clock)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        platform = Dispatcher(self._cloud, self._clock)
+        return Engine(self._cloud.store, self._settings, platform, partial(announce, self._cloud))
+
+    def _is_before(self, deadline: float) -> bool:
+        return self._clock() < deadline
+
+    def _isolating(
+        self, handle: Callable[[Messages, Metrics], None], messages: Messages, outcome: Outcome
+    ) -> None:
+        """An outage fails the whole batch. Anything else may be one message's doing, so each is tried alone."""
+        try:
+            handle(messages, outcome.metrics)
+        except Exception as error:
+            is_outage = isinstance(error, StoreError | CloudError)
+            if len(messages) > 1 and not is_outage:
+                for name, body in messages.items():
+                    self._isolating(handle, {name: body}, outcome)
+                return
+            _log.error("%d messages will be retried: %s", len(messages), error, exc_info=not is_outage)
+            outcome.metrics.errors += 1
+            outcome.retry += messages
+
+    def _take(self, messages: Messages, metrics: Metrics) -> None:
+        now = self._clock()
+        readings = [
+            _timely(reading, now) for body in messages.values() for reading in read_message(body, now)
+        ]
+        events = [event for reading in readings for event in reading.events]
+        for adapter in self._adapters if events else ():
+            events = adapter.resolve(events)
+        self._file(events, metrics)
+        for payload, _, problem in readings:
+            if isinstance(problem, BadEvent):
+                self._cloud.dead_letters.add(_text(payload), str(problem))
+                metrics.dead_letters += 1
+                _log.warning("an event was dead-lettered: %s", problem)
+            elif problem:
+                _log.debug("an event was ignored: %s", problem)
+
+    def _file(self, documents: Sequence[Document], metrics: Metrics) -> None:
+        if not documents:
+            return
+        events, now = list(map(read_event, documents)), self._clock()
+        self._follow(self._engine.take(events, now), metrics)
+        if any(isinstance(event, Sweep) for event in events):
+            self._follow(
+                self._engine.sweep(now, partial(self._is_before, now + _ASKED_SWEEP_SECONDS)), metrics
+            )
+        if launches := [event for event in events if isinstance(event, LaunchEvent)]:
+            from nodewarden.launches import hooks
+
+            hooks.follow_up(self._cloud.store, self._settings, launches, self._clock)
+        metrics.events += len(events)
+        metrics.lag_seconds = max(metrics.lag_seconds, now - min(event.time for event in events))
+
+    def _sweep_launches(self, has_time: Callable[[], bool]) -> None:
+        from nodewarden.launches import hooks
+
+        hooks.sweep(self._cloud.store, self._settings, self._clock, has_time)
+
+    def _work(self, work: Order | Wake, _: Messages, metrics: Metrics) -> None:
+        now = self._clock()
+        if isinstance(work, Wake):
+            # The queue's clock may run a little ahead of this one.
+            now = work.marker.at if 0 < work.marker.at - now < 2 else now
+            self._follow(self._engine.visit([work.marker], now), metrics)
+        else:
+            performer = Performer(self._cloud, self._adapters, self._clock)
+            engine = Engine(self._cloud.store, self._settings, performer, partial(announce, self._cloud))
+            self._follow(engine.carry_out(work.action, now), metrics)
+
+    def _follow(self, trail: Trail, metrics: Metrics) -> None:
+        metrics.add(trail)
+        for decision in trail.decisions:
+            facts = {"pool": decision.pool, "node": decision.node, "decision": decision.kind}
+            _log.info("%s", decision.why, extra=facts | {"enforced": decision.enforced})
+        for marker in trail.markers:
+            # The other kinds are retries, which are rarely needed and can wait for the sweep.
+            if marker.kind == "node" and (delay := marker.at - self._clock()) <= _WAKE_WITHIN_SECONDS:
+                try:
+                    self._cloud.work.send(write_wake(marker), max(0, ceil(delay)))
+                except CloudError as error:
+                    _log.warning("the next look at %s is left to the sweep: %s", marker.name, error)
+
+
+def _timely(reading: Reading, now: float) -> Reading:
+    causes = (from_the_future(read_event(event), now) for event in reading.events)
+    cause = next(filter(None, causes), None)
+    return Reading(reading.payload, [], BadEvent(cause)) if cause else reading
+
+
+def _text(payload: object) -> str:
+    if isinstance(payload, bytes):
+        return payload.decode(errors="backslashreplace")
+    return payload if isinstance(payload, str) else json.dumps(payload)

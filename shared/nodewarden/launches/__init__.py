@@ -1,0 +1,1 @@
+"""Creates instances, and settles the creates whose outcome is unknown."""

@@ -1,0 +1,7 @@
+"""The `[aws]` table."""
+
+from nodewarden.settings.table import Table
+
+
+class AwsSettings(Table):
+    pass

@@ -1,0 +1,7 @@
+"""The `[azure]` table."""
+
+from nodewarden.settings.table import Table
+
+
+class AzureSettings(Table):
+    pass

@@ -1,0 +1,7 @@
+"""The `[azure_batch]` table."""
+
+from nodewarden.settings.table import Table
+
+
+class AzureBatchSettings(Table):
+    pass

@@ -1,0 +1,176 @@
+"""The settings file, and the policy that it gives each pool."""
+
+import tomllib
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from nodewarden.core.durations import DAY, HOUR, MINUTE
+from nodewarden.core.policy import MODES, Mode, Policy
+from nodewarden.settings.aws import AwsSettings
+from nodewarden.settings.aws_batch import AwsBatchSettings
+from nodewarden.settings.azure import AzureSettings
+from nodewarden.settings.azure_batch import AzureBatchSettings
+from nodewarden.settings.causes import CauseSettings
+from nodewarden.settings.gate import GateSettings
+from nodewarden.settings.launches import LaunchSettings
+from nodewarden.settings.slurm import SlurmSettings
+from nodewarden.settings.table import Positive, Table, Text
+
+
+class SettingsError(Exception):
+    """The settings cannot be used. The message names the setting."""
+
+
+class _PoolSettings(Table):
+    mode: Mode | None = None
+    paused: bool = False
+    reruns: bool | None = None
+    rerun_within_minutes: Annotated[Positive, Field(le=24 * 60)] = 120
+    hold_minutes: Annotated[Positive, Field(le=60)] = 5
+    quarantine_minutes: Positive = 120
+    # A quarantined node is still judged, so its quarantine must not outlast the records of its controls.
+    max_quarantine_hours: Annotated[Positive, Field(le=24)] = 24
+    max_out_percent: Annotated[Positive, Field(le=20)] = 20
+    max_out_nodes: Annotated[int, Field(ge=1, le=200)] = 200
+    can_launch: bool = False
+    repair_after_minutes: Positive = 10
+    max_repairs_per_hour: Annotated[int, Field(ge=0, le=200)] = 5
+    max_reboots: Annotated[int, Field(ge=0, le=5)] = 2
+    forget_after_days: Annotated[Positive, Field(ge=2)] = 30
+    family: Annotated[str, Field(min_length=1, max_length=50)] | None = None
+
+
+class _File(_PoolSettings):
+    state: Text | None = None
+    deployment: Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,39}$")] | None = None
+    max_time_jump_days: Positive = 180
+    aws: AwsSettings | None = None
+    azure: AzureSettings | None = None
+    aws_batch: AwsBatchSettings | None = None
+    azure_batch: AzureBatchSettings | None = None
+    slurm: SlurmSettings = Field(default_factory=SlurmSettings.model_construct)
+    gate: GateSettings = Field(default_factory=GateSettings.model_construct)
+    launches: LaunchSettings = Field(default_factory=LaunchSettings.model_construct)
+    causes: list[CauseSettings] = []
+    pools: dict[str, _PoolSettings] = {}
+
+
+class Settings:
+    def __init__(
+        self,
+        table: dict[str, Any] | None = None,
+        *,
+        default_mode: Mode = "observe",
+        mode: Mode | None = None,
+        dry: bool = False,
+        folder: Path = Path(),
+    ) -> None:
+        """`mode` overrides every mode in the file, and `dry` observes every pool. Paths start at `folder`."""
+        try:
+            self._file = _File.model_validate(table or {})
+        except ValidationError as error:
+            raise SettingsError("; ".join(map(_complaint, error.errors()))) from error
+        self._default_mode, self._mode, self._dry = default_mode, mode, dry
+        self.folder, self.deployment = folder, self._file.deployment
+        self.aws, self.azure = self._file.aws, self._file.azure
+        self.aws_batch, self.azure_batch = self._file.aws_batch, self._file.azure_batch
+        self.gate, self.launches, self.causes = self._file.gate, self._file.launches, self._file.causes
+        if len(stores := [name for name in ("state", "aws", "azure") if getattr(self._file, name)]) > 1:
+            raise SettingsError(f"{' and '.join(stores)} each say where the state is: keep one")
+        self.state = folder / Path(self._file.state).expanduser() if self._file.state else None
+        self.slurm = self._file.slurm
+        self.max_time_jump_seconds = self._file.max_time_jump_days * DAY
+        self._default = self._policy(self._file, "")
+        self._overrides = {
+            pattern: self._policy(pool, f'pools."{pattern}".') for pattern, pool in self._file.pools.items()
+        }
+
+    def policy(self, pool: str) -> Policy:
+        """That of the table named for the pool, or else of the first whose pattern matches it."""
+        if pool in self._overrides:
+            return self._overrides[pool]
+        return next(
+            (p for pattern, p in self._overrides.items() if fnmatchcase(pool, pattern)), self._default
+        )
+
+    @property
+    def default_policy(self) -> Policy:
+        """For what belongs to no pool."""
+        return self._default
+
+    def _policy(self, table: _PoolSettings, where: str) -> Policy:
+        chosen = self._file.model_copy(update={name: getattr(table, name) for name in table.model_fields_set})
+        mode = self._mode or chosen.mode or self._default_mode
+        highest = self._file.mode or "observe"
+        if (self.aws or self.azure) and MODES.index(mode) > MODES.index(highest):
+            raise SettingsError(
+                f'{where}mode = "{mode}" needs rights that a deployment in mode "{highest}" does not have'
+            )
+        if table.reruns and chosen.mode == "observe":
+            raise SettingsError(f'{where}reruns = true contradicts mode = "observe", which changes nothing')
+        if chosen.hold_minutes > chosen.quarantine_minutes:
+            raise SettingsError(
+                f"{where}hold_minutes ({chosen.hold_minutes:g}) is longer than"
+                f" quarantine_minutes ({chosen.quarantine_minutes:g})"
+            )
+        if chosen.quarantine_minutes * MINUTE > chosen.max_quarantine_hours * HOUR:
+            raise SettingsError(
+                f"{where}quarantine_minutes ({chosen.quarantine_minutes:g}) is longer than"
+                f" max_quarantine_hours ({chosen.max_quarantine_hours:g})"
+            )
+        return Policy(
+            mode="observe" if self._dry else mode,
+            paused=chosen.paused,
+            reruns=mode == "repair" if chosen.reruns is None else chosen.reruns,
+            rerun_within_seconds=chosen.rerun_within_minutes * MINUTE,
+            hold_seconds=chosen.hold_minutes * MINUTE,
+            quarantine_seconds=chosen.quarantine_minutes * MINUTE,
+            max_quarantine_seconds=chosen.max_quarantine_hours * HOUR,
+            max_out_percent=chosen.max_out_percent,
+            max_out_nodes=chosen.max_out_nodes,
+            can_launch=chosen.can_launch,
+            repair_after_seconds=chosen.repair_after_minutes * MINUTE,
+            max_repairs_per_hour=chosen.max_repairs_per_hour,
+            max_reboots=chosen.max_reboots,
+            forget_after_seconds=chosen.forget_after_days * DAY,
+            family=chosen.family or "",
+        )
+
+
+def load_settings(
+    path: Path | None, *, default_mode: Mode = "observe", mode: Mode | None = None, dry: bool = False
+) -> Settings:
+    if path is None:
+        return Settings(default_mode=default_mode, mode=mode, dry=dry)
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}") from error
+    return read_settings(text, str(path), default_mode=default_mode, mode=mode, dry=dry, folder=path.parent)
+
+
+def read_settings(text: str, source: str, **options: Any) -> Settings:
+    """`source` names the text in messages. The options are those of `Settings`."""
+    try:
+        return Settings(tomllib.loads(text), **options)
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{source} is not valid TOML: {error}") from error
+    except SettingsError as error:
+        raise SettingsError(f"{source}: {error}") from error
+
+
+def _complaint(error: Any) -> str:
+    name = ".".join(map(str, error["loc"]))
+    if error["type"] != "extra_forbidden":
+        return f"{name}: {error['msg'].removeprefix('Value error, ')}"
+    tables: list[type[Table]] = [_File, *Table.__subclasses__()]
+    known = {field for table in tables for field in table.model_fields}
+    hints = get_close_matches(error["loc"][-1], sorted(known - {error["loc"][-1]}), n=1)
+    return f"{name} is not a setting" + (f" (did you mean {hints[0]}?)" if hints else "")

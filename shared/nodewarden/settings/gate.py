@@ -1,0 +1,7 @@
+"""The `[gate]` table."""
+
+from nodewarden.settings.table import Table
+
+
+class GateSettings(Table):
+    pass

@@ -1,0 +1,7 @@
+"""The `[launches]` table."""
+
+from nodewarden.settings.table import Table
+
+
+class LaunchSettings(Table):
+    pass

@@ -1,0 +1,58 @@
+"""Opens the wrappers that events arrive in, and says what became of each event inside."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nodewarden.documents.events import Document
+from nodewarden.sources.events import BadEvent, is_ours, parse_json, read_event
+from nodewarden.sources.native.reader import Ignored
+
+_MAX_WRAPPERS = 4
+
+
+class Reading(NamedTuple):
+    payload: object
+    events: list[Document]  # nodewarden's own, and valid
+    problem: BadEvent | Ignored | None = None
+
+
+def read_message(text: str | bytes, now: float) -> Iterator[Reading]:
+    try:
+        parsed = parse_json(text)
+    except BadEvent as error:
+        yield Reading(text, [], error)
+    else:
+        yield from _unwrapped(parsed, now, _MAX_WRAPPERS)
+
+
+def _unwrapped(payload: object, now: float, wrappers_left: int) -> Iterator[Reading]:
+    match payload:
+        # An array, an Event Hubs batch, or what Lambda is given from SQS.
+        case [*inner] | {"records": [*inner]} | {"Records": [*inner]} if wrappers_left:
+            for each in inner:
+                yield from _unwrapped(each, now, wrappers_left - 1)
+        case {"eventSource": "aws:sqs", "body": str(body)} if wrappers_left:
+            try:
+                yield from _unwrapped(parse_json(body), now, wrappers_left - 1)
+            except BadEvent as error:
+                yield Reading(body, [], BadEvent(f"the SQS message's body is {error}"))
+        case _:
+            try:
+                yield Reading(payload, _events_of(payload, now))
+            except (BadEvent, Ignored) as problem:
+                yield Reading(payload, [], problem)
+
+
+def _events_of(payload: object, now: float) -> list[Document]:
+    if not isinstance(payload, dict):
+        raise BadEvent("an event must be a JSON object")
+    if is_ours(payload):
+        events = [payload]
+    else:
+        # Most deployments never see these, and a cold start would pay for them.
+        from nodewarden.sources.native.payloads import read_native
+
+        events = read_native(payload, now)
+    for event in events:
+        read_event(event)
+    return events

@@ -1,0 +1,1 @@
+"""Turns the clouds' own payloads into nodewarden events, calling no cloud."""

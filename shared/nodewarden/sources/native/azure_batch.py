@@ -1,0 +1,7 @@
+"""Azure Batch service log events."""
+
+from nodewarden.documents.events import Document
+
+
+def read(payload: Document, now: float) -> list[Document] | None:
+    return None

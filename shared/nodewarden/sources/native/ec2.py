@@ -1,0 +1,7 @@
+"""EC2, CloudTrail, Auto Scaling and AWS Health events."""
+
+from nodewarden.documents.events import Document
+
+
+def read(payload: Document, now: float) -> list[Document] | None:
+    return None

@@ -1,0 +1,7 @@
+"""ParallelCluster's structured log records."""
+
+from nodewarden.documents.events import Document
+
+
+def read(payload: Document, now: float) -> list[Document] | None:
+    return None

@@ -1,0 +1,19 @@
+"""The function that each of nodewarden's own event types is sent to. Terraform's rules must agree."""
+
+from nodewarden.sources.launch_events import LAUNCH_TYPES
+
+ROUTES = {
+    "node_ready": (
+        "nodewarden.node.ready",
+        "nodewarden.node.checked",
+        "nodewarden.node.gone",
+        "nodewarden.node.drained",
+        "nodewarden.node.resumed",
+        "nodewarden.node.kept",
+        "nodewarden.pool.trouble",
+        "nodewarden.confirmation",
+        "nodewarden.sweep",
+    ),
+    "task_failed": ("nodewarden.task.started", "nodewarden.task.succeeded", "nodewarden.task.failed"),
+    "instance_created": LAUNCH_TYPES,
+}

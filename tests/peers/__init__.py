@@ -1,0 +1,1 @@
+"""Real components, installed and started by the tests themselves. All of them bind to loopback."""

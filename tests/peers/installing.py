@@ -1,0 +1,87 @@
+"""Installs components under .peers/, once, however many test processes ask."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+ROOT = Path(__file__).parents[2]
+PEERS = ROOT / ".peers"
+MISSING = "MISSING COMPONENT"
+
+
+def unavailable(reason):
+    """Skips, and the summary says so. Under CI=true it fails."""
+    if os.environ.get("CI", "").lower() == "true":
+        pytest.fail(f"{MISSING}: {reason}", pytrace=False)
+    pytest.skip(f"{MISSING}: {reason}")
+
+
+def installed(name, *commands):
+    """The component's folder. `commands` fill it, and `{folder}` in them stands for it."""
+    folder, mark = PEERS / name, PEERS / f"{name}.installed"
+    PEERS.mkdir(exist_ok=True)
+    with FileLock(PEERS / f"{name}.lock"):
+        if not mark.exists() or mark.read_text() != repr(commands):
+            shutil.rmtree(folder, ignore_errors=True)
+            for command in commands:
+                _run(name, [str(word).replace("{folder}", str(folder)) for word in command])
+            mark.write_text(repr(commands))
+    return folder
+
+
+def from_conda(name, *packages):
+    return installed(name, conda_create(*packages))
+
+
+def conda_create(*packages):
+    program = next((found for found in ("micromamba", "mamba", "conda") if shutil.which(found)), "micromamba")
+    return (
+        program,
+        "create",
+        "-y",
+        "-q",
+        "-p",
+        "{folder}",
+        "--override-channels",
+        "-c",
+        "conda-forge",
+        *packages,
+    )
+
+
+def _run(name, command):
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    except FileNotFoundError:
+        unavailable(f"{name} cannot be installed without {command[0]}")
+    if done.returncode:
+        unavailable(f"{name} could not be installed: {(done.stderr or done.stdout).strip()[-500:]}")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, what, seconds=120):
+    """The limit only keeps a broken test from hanging, so it is far more than any should need."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return result
+
+
+def wait_for_port(port, process):
+    def is_open():
+        assert process.poll() is None, f"{process.args} has exited with {process.returncode}"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(is_open, f"port {port}")

@@ -1,0 +1,18 @@
+"""Starts moto. No test may long-poll SQS, which would hold up every other request."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from tests.peers.installing import ROOT, free_port, wait_for_port
+
+
+@contextmanager
+def running_moto():
+    port = free_port()
+    with subprocess.Popen([sys.executable, "-m", "tests.peers.moto_server", str(port)], cwd=ROOT) as process:
+        try:
+            wait_for_port(port, process)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()

@@ -1,0 +1,26 @@
+"""moto, serving one request at a time: under threads its conditional writes are not atomic."""
+
+import logging
+import sys
+import threading
+
+from moto.core.config import default_user_config
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import run_simple
+
+
+def main(port):
+    default_user_config["batch"] = {"use_docker": False}
+    default_user_config["lambda"] = {"use_docker": False}
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    services, lock = DomainDispatcherApplication(create_backend_app), threading.Lock()
+
+    def one_at_a_time(environ, start_response):
+        with lock:
+            return list(services(environ, start_response))
+
+    run_simple("127.0.0.1", port, one_at_a_time, threaded=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
