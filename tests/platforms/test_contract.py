@@ -1,0 +1,233 @@
+"""What every platform owes the engine. Each runs the same tests, through its module in `rigs`."""
+
+from contextlib import AbstractContextManager, suppress
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Protocol
+
+import pytest
+
+from nodewarden.core.actions import Drain, Release, Replace
+from nodewarden.platforms.platform import ActionFailed, ActionRefused, Platform
+from tests.platforms import rigs
+
+RIGS = {found.name: import_module(f"{rigs.__name__}.{found.name}") for found in iter_modules(rigs.__path__)}
+ASKS = 8
+
+
+class Rig(Protocol):
+    """A platform in `repair` mode, and the scheduler behind it. One rig serves all of the tests."""
+
+    platform: Platform
+    pool: str
+
+    def now(self) -> float: ...
+
+    def wait(self) -> None:
+        """Passes the minute after which the engine asks again, and does what the platform does meanwhile."""
+
+    def fresh_node(self) -> tuple[str, str]:
+        """The name and instance of an idle node in service. Each test calls it once, so it may reset others."""
+
+    def takes_work(self, node: str) -> bool:
+        """Whether the scheduler would place a task on it, by the scheduler's own account."""
+
+    def start_task(self, node: str) -> object:
+        """Returns once the task runs."""
+
+    def is_running(self, task: object) -> bool: ...
+
+    def finish(self, task: object) -> None: ...
+
+    def is_destroyed(self, node: str) -> bool:
+        """Whether the machine that has the name now has been told to go."""
+
+    def vanish(self, node: str) -> str | None:
+        """The scheduler forgets the node. One that cannot returns a name that it has never had."""
+
+    def swap_machine(self, node: str) -> None:
+        """Another instance, idle and in service, takes the name."""
+
+    def drain_as_operator(self, node: str) -> None: ...
+
+    def outage(self) -> AbstractContextManager[None]:
+        """Inside, every call that would change the scheduler fails. Reads may fail too."""
+
+
+class Node:
+    def __init__(self, rig: Rig):
+        self.rig = rig
+        self.name, self.instance = rig.fresh_node()
+
+    def hold(self):
+        return Drain(*self._target("It failed 4 tasks."), until=self.rig.now() + 1800)
+
+    def quarantine(self, renews=False):
+        until = self.rig.now() + 7200
+        return Drain(*self._target("It failed 6 tasks."), until=until, quarantine=True, renews=renews)
+
+    def release(self):
+        return Release(*self._target("That clears the node."))
+
+    def replace(self):
+        return Replace(*self._target("Nothing has cleared it."))
+
+    def _target(self, reason):
+        return self.rig.pool, self.name, reason, self.instance
+
+
+def is_done(rig, action):
+    """Asks as the engine does, until the platform says that it is done."""
+    for _ in range(ASKS):
+        if rig.platform.perform(action):
+            return True
+        rig.wait()
+    return False
+
+
+def is_settled(rig, action):
+    """Done, or refused for good."""
+    try:
+        return is_done(rig, action)
+    except ActionRefused:
+        return True
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=pytest.mark.xdist_group(m.XDIST_GROUP)) for name, m in RIGS.items()],
+)
+def rig(request):
+    with RIGS[request.param].rig() as made:
+        yield made
+
+
+@pytest.fixture
+def node(rig):
+    made = Node(rig)
+    assert rig.takes_work(made.name)
+    return made
+
+
+drains = pytest.mark.parametrize("drain", [Node.hold, Node.quarantine])
+
+
+@drains
+def test_a_repeated_drain_is_lifted_by_one_release(rig, node, drain):
+    action = drain(node)
+    for _ in range(2):
+        assert is_done(rig, action)
+        assert not rig.takes_work(node.name)
+    assert is_done(rig, node.release())
+    assert rig.takes_work(node.name)
+
+
+@drains
+def test_a_repeated_release_is_harmless(rig, node, drain):
+    assert is_done(rig, drain(node))
+    for _ in range(2):
+        assert is_done(rig, node.release())
+        assert rig.takes_work(node.name)
+
+
+def test_releasing_a_node_that_was_never_drained_is_harmless(rig, node):
+    assert is_done(rig, node.release())
+    assert rig.takes_work(node.name)
+
+
+def test_a_hold_that_became_a_quarantine_is_lifted_by_one_release(rig, node):
+    assert is_done(rig, node.hold())
+    assert is_done(rig, node.quarantine(renews=True))
+    assert not rig.takes_work(node.name)
+    assert is_done(rig, node.release())
+    assert rig.takes_work(node.name)
+
+
+@drains
+def test_running_work_survives_a_drain_and_its_release(rig, node, drain):
+    task = rig.start_task(node.name)
+    assert is_done(rig, drain(node))
+    rig.wait()
+    assert not rig.takes_work(node.name)
+    assert rig.is_running(task)
+    assert is_done(rig, node.release())
+    assert rig.is_running(task)
+    rig.finish(task)
+
+
+def test_a_machine_is_replaced_only_once_its_work_has_finished(rig, node):
+    task = rig.start_task(node.name)
+    assert is_done(rig, node.quarantine())
+    assert not is_done(rig, node.replace())
+    assert rig.is_running(task)
+    assert not rig.is_destroyed(node.name)
+    rig.finish(task)
+    assert is_done(rig, node.replace())
+    assert rig.is_destroyed(node.name)
+    assert is_done(rig, node.replace())
+
+
+@pytest.mark.parametrize("action", [Node.hold, Node.quarantine, Node.release, Node.replace])
+def test_a_vanished_node_is_not_an_error(rig, node, action):
+    if action in (Node.release, Node.replace):
+        assert is_done(rig, node.quarantine())
+    node.name = rig.vanish(node.name) or node.name
+    assert is_done(rig, action(node))
+
+
+@drains
+def test_another_machine_under_the_name_is_not_drained(rig, node, drain):
+    rig.swap_machine(node.name)
+    assert is_settled(rig, drain(node))
+    assert rig.takes_work(node.name)
+
+
+def test_another_machine_under_the_name_is_not_replaced(rig, node):
+    assert is_done(rig, node.quarantine())
+    rig.swap_machine(node.name)
+    assert is_settled(rig, node.replace())
+    assert not rig.is_destroyed(node.name)
+    assert rig.takes_work(node.name)
+
+
+@drains
+def test_someone_elses_drain_is_never_lifted(rig, node, drain):
+    rig.drain_as_operator(node.name)
+    assert is_settled(rig, drain(node))
+    assert is_settled(rig, node.release())
+    assert not rig.takes_work(node.name)
+
+
+def test_a_machine_that_someone_else_drained_is_not_replaced(rig, node):
+    rig.drain_as_operator(node.name)
+    assert is_settled(rig, node.quarantine())
+    with suppress(ActionRefused):
+        is_done(rig, node.replace())
+    assert not rig.is_destroyed(node.name)
+
+
+@drains
+def test_a_failed_drain_is_not_reported_as_done(rig, node, drain):
+    with rig.outage(), pytest.raises(ActionFailed):
+        is_done(rig, drain(node))
+    assert is_done(rig, drain(node))
+    assert not rig.takes_work(node.name)
+
+
+@drains
+def test_a_failed_release_is_not_reported_as_done(rig, node, drain):
+    assert is_done(rig, drain(node))
+    with rig.outage(), pytest.raises(ActionFailed):
+        is_done(rig, node.release())
+    assert not rig.takes_work(node.name)
+    assert is_done(rig, node.release())
+    assert rig.takes_work(node.name)
+
+
+def test_a_failed_replacement_is_not_reported_as_done(rig, node):
+    assert is_done(rig, node.quarantine())
+    with rig.outage(), pytest.raises(ActionFailed):
+        is_done(rig, node.replace())
+    assert not rig.is_destroyed(node.name)
+    assert is_done(rig, node.replace())
+    assert rig.is_destroyed(node.name)
