@@ -1,0 +1,1 @@
+"""Event Grid and a storage account, as a deployment's services."""
