@@ -1,0 +1,232 @@
+"""A real Slurm of several nodes: one tree of processes in one folder, with its own ports and key, on loopback."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from tests.peers.installing import PEERS, unavailable, wait_for_port, wait_until
+
+_PACKAGES = ("slurmctld", "slurmd", "slurm-client", "munge")
+_PROGRAMS = ("slurmctld", "slurmd", "scontrol", "munged")
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Below the kernel's range for outgoing connections, so that a stopped daemon finds its port free again.
+_FIRST_PORTS = range(17000, 20000, 100)
+
+
+@contextmanager
+def running_slurm(nodes=8, settings="", node_settings="", name="test", start_nodes=True):
+    """The nodes are n1, n2 and so on, of one CPU each. `settings` are more lines for slurm.conf.
+
+    `{folder}` in them stands for the cluster's folder, which every user can read. They may also be a
+    function of the cluster, which can put files there before anything starts.
+    """
+    _install()
+    # munged refuses a folder under one of mode 700, as pytest's are.
+    with tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as folder, _ports() as port:
+        cluster = Cluster(Path(folder), name, [f"n{number + 1}" for number in range(nodes)], port)
+        try:
+            cluster.configure(settings(cluster) if callable(settings) else settings, node_settings)
+            cluster.start(cluster.nodes if start_nodes else [])
+            yield cluster
+        finally:
+            cluster.stop()
+
+
+class Cluster:
+    def __init__(self, folder, name, nodes, port):
+        self.folder, self.name, self.nodes, self._port = folder, name, nodes, port
+        self.environment = {"SLURM_CONF": str(folder / "slurm.conf")}  # what a client needs
+        self.output = folder / "output"  # any user may write here, and jobs start here
+        self._daemons = {}
+        folder.chmod(0o755)
+        for part in ("state", "log", "run", "output", *(f"spool/{node}" for node in nodes)):
+            (folder / part).mkdir(parents=True)
+        self.output.chmod(0o1777)
+
+    def run(self, *command, user=None, stdin="", check=True):
+        done = subprocess.run(
+            list(map(str, command)),
+            env={"PATH": _PATH, **self.environment},
+            input=stdin,
+            capture_output=True,
+            text=True,
+            cwd=self.output,
+            user=user,
+        )
+        assert not (check and done.returncode), f"{command}: {done.stderr}"
+        return done.stdout
+
+    def submit(self, script, *options, user=None):
+        """Returns the job's id."""
+        return self.run("sbatch", "--parsable", *options, stdin=f"#!/bin/sh\n{script}\n", user=user).strip()
+
+    def jobs(self, *fields):
+        """Those fields of every job that Slurm remembers, by job id. An array's tasks are as in 12_3."""
+        columns = ",".join(f"{field}:|" for field in ("JobArrayID", *fields))
+        rows = [line.split("|") for line in self.run("squeue", "-har", "-tall", "-O", columns).splitlines()]
+        return {row[0]: row[1] if len(fields) == 1 else tuple(row[1:-1]) for row in rows}
+
+    def states(self):
+        """By node, as in idle, allocated, reserved or drained. A mark follows some, such as ~ for powered down."""
+        return dict(line.split() for line in self.run("sinfo", "-hN", "-o", "%N %T").splitlines())
+
+    def reason(self, node):
+        return self.run("sinfo", "-hN", "-n", node, "-o", "%E").splitlines()[0]
+
+    def reservations(self):
+        """The nodes of each, by its name."""
+        lines = self.run("scontrol", "-o", "show", "reservation").splitlines()
+        found = [dict(word.split("=", 1) for word in line.split() if "=" in word) for line in lines]
+        return {fields["ReservationName"]: fields["Nodes"] for fields in found if fields}
+
+    def configure(self, settings, node_settings):
+        folder = self.folder
+        nodes = "\n".join(
+            f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={port} CPUs=1 {node_settings}"
+            for port, node in enumerate(self.nodes, self._port + 1)
+        )
+        (folder / "slurm.conf").write_text(f"""\
+ClusterName={self.name}
+SlurmctldHost={socket.gethostname().partition(".")[0]}(127.0.0.1)
+SlurmctldPort={self._port}
+SlurmUser=root
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+AuthType=auth/munge
+AuthInfo=socket={folder}/run/munge.sock
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool/%n
+SlurmctldPidFile={folder}/run/slurmctld.pid
+SlurmdPidFile={folder}/run/slurmd-%n.pid
+SlurmctldLogFile={folder}/log/slurmctld.log
+SlurmdLogFile={folder}/log/slurmd-%n.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+ReturnToService=2
+KillWait=2
+{nodes}
+PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+{settings.replace("{folder}", str(folder))}
+""")
+
+    def start(self, nodes):
+        key, run = self.folder / "munge.key", self.folder / "run"
+        key.touch(0o600)
+        key.write_bytes(os.urandom(128))
+        files = f"--pid-file={run}/munged.pid", f"--seed-file={run}/munge.seed"
+        self._start("munged", "munged", "-F", f"--socket={run}/munge.sock", f"--key-file={key}", *files)
+        self._wait_for("munged", (run / "munge.sock").exists)
+        self.start_controller()
+        for node in nodes:
+            self.start_node(node)
+        for node in nodes:
+            self._wait_for(node, lambda node=node: not self.states()[node].startswith("unknown"))
+
+    def start_controller(self):
+        self._start("slurmctld", "slurmctld", "-D")
+        wait_for_port(self._port, self._daemons["slurmctld"])
+        self._wait_for("slurmctld", lambda: " is UP" in self.run("scontrol", "ping", check=False))
+
+    def stop_controller(self, how=signal.SIGKILL):
+        self._stop("slurmctld", how)
+
+    def start_node(self, node, *options):
+        """With -b, slurmd says that its machine has just booted."""
+        self._start(node, "slurmd", "-D", "-N", node, *options)
+
+    def stop_node(self, node):
+        self._stop(node, signal.SIGKILL)
+
+    def cancel_all(self):
+        self.run("scancel", "--partition=main", check=False)
+        wait_until(lambda: not self.run("squeue", "-h"), "the jobs to end", 60)
+
+    def stop(self):
+        # Jobs first: slurmstepd leaves slurmd's process group, and would outlive it.
+        if "slurmctld" in self._daemons:
+            with suppress(AssertionError):
+                self.cancel_all()
+        for name in reversed([*self._daemons]):
+            self._stop(name, signal.SIGKILL)
+
+    def _start(self, name, *command):
+        with (self.folder / "log" / f"{name}.out").open("a") as log:
+            self._daemons[name] = subprocess.Popen(
+                command,
+                env={"PATH": _PATH, **self.environment},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                start_new_session=True,
+            )
+
+    def _stop(self, name, how):
+        if daemon := self._daemons.pop(name, None):
+            with suppress(ProcessLookupError):
+                os.killpg(daemon.pid, how)
+            daemon.wait()
+
+    def _wait_for(self, name, condition):
+        def is_ready():
+            log = self.folder / "log" / f"{name}.out"
+            assert self._daemons[name].poll() is None, f"{name} has exited: {log.read_text()[-2000:]}"
+            return condition()
+
+        wait_until(is_ready, name)
+
+
+def _install():
+    if os.geteuid():
+        unavailable("Slurm runs jobs as several users, which needs root")
+    # Slurm's daemons listen on the address of the host's name.
+    if socket.gethostbyname(socket.gethostname()) != "127.0.0.1":
+        unavailable(f"Slurm would not be on loopback: {socket.gethostname()} must resolve to 127.0.0.1")
+    PEERS.mkdir(exist_ok=True)
+    with FileLock(PEERS / "slurm.lock"):
+        if all(shutil.which(program, path=_PATH) for program in _PROGRAMS):
+            return
+        if not shutil.which("apt-get"):
+            unavailable("Slurm cannot be installed without apt-get")
+        _apt("update")
+        _apt("install", "--no-install-recommends", *_PACKAGES)
+
+
+def _apt(*arguments):
+    done = subprocess.run(
+        ["apt-get", "-qy", "-o", "DPkg::Lock::Timeout=300", *arguments],
+        # Offline, systemctl starts none of the packages' own services.
+        env=os.environ | {"DEBIAN_FRONTEND": "noninteractive", "SYSTEMD_OFFLINE": "1", "PATH": _PATH},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        unavailable(f"Slurm could not be installed: {(done.stderr or done.stdout).strip()[-500:]}")
+
+
+@contextmanager
+def _ports():
+    """The first of a hundred ports. Holding the last of them keeps other clusters off the rest."""
+    for first in _FIRST_PORTS:
+        with socket.socket() as claim:
+            try:
+                claim.bind(("127.0.0.1", first + 99))
+            except OSError:
+                continue
+            yield first
+            return
+    unavailable("there is no free range of ports for Slurm")
