@@ -1,0 +1,1 @@
+"""What an error text means, and whose fault it is."""

@@ -1,0 +1,113 @@
+"""Gives an error text its cause. The causes themselves are data, in `known/`."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+
+from msgspec import Struct, convert
+from msgspec.structs import replace
+
+from nodewarden.core.phrases import Phrases
+from nodewarden.settings.causes import CauseSettings, Fault
+
+HEAD_CHARACTERS, TAIL_CHARACTERS = 100_000, 400_000  # what is read of a longer text
+
+_REMEMBERED_CHARACTERS = 4000
+_FAULTS: tuple[Fault, ...] = ("node", "capacity", "fleet", "workload", "ambiguous")  # the first found wins
+# Colours, and the bus address that the kernel puts between "Xid" and its number.
+_NOISE = re.compile(r"\x1b\[[0-9;]{0,20}m|\((?:PCI:)?[0-9a-fA-F]{4,8}:[0-9a-fA-F:.]{5,8}\)")
+
+
+class Cause(Struct, frozen=True):
+    fault: Fault
+    cause: str  # a short name, such as gpu-off-bus
+    next_step: str  # what it means and what to do, in a sentence or two
+
+
+UNKNOWN = Cause(
+    "ambiguous",
+    "unknown",
+    "The text names no known cause. See whether the same work succeeds on other nodes.",
+)
+
+
+class _Entry(Struct, frozen=True, forbid_unknown_fields=True):
+    cause: str
+    fault: Fault
+    next_step: str
+    phrases: tuple[str, ...]
+    unless: tuple[str, ...] = ()  # on the same line
+    weak: bool = False  # often the mere result of another cause, so any other comes first
+    often_node: bool = False  # not settled by the text, yet far more common on a bad node than on a good one
+
+
+class _Catalogue:
+    def __init__(self, entries: Sequence[_Entry]) -> None:
+        self._entries = entries
+        self._phrases = Phrases(
+            (phrase, (rank, counts))
+            for rank, entry in enumerate(entries)
+            for counts, phrases in ((True, entry.phrases), (False, entry.unless))
+            for phrase in phrases
+        )
+
+    def entries_in(self, text: str) -> list[_Entry]:
+        ranks: set[int] = set()
+        for line in _lines(text):
+            found = self._phrases.found_in(line)
+            ranks.update(rank for rank, counts in found if counts and (rank, False) not in found)
+        return [self._entries[rank] for rank in sorted(ranks)]
+
+
+def classify(text: str, extra: Sequence[CauseSettings] = ()) -> Cause:
+    """`extra` holds the `[[causes]]` of the settings, which come before the built-in ones."""
+    own = tuple(_Entry(e.cause, e.fault, e.next_step, tuple(e.phrases), tuple(e.unless)) for e in extra)
+    entries = _catalogue_of(own).entries_in(text) if own else []
+    entry = entries[0] if entries else _known_entry(text)
+    return Cause(entry.fault, entry.cause, entry.next_step) if entry else UNKNOWN
+
+
+def points_at_node(text: str) -> bool:
+    """Whether the text makes a fault of the node more likely. It asks less than `classify` does."""
+    entry = _known_entry(text)
+    return entry is not None and (entry.fault == "node" or entry.often_node)
+
+
+def _known_entry(text: str) -> _Entry | None:
+    # A bad node, or a bad array, fails thousands of tasks with the same words.
+    return (_remembered if len(text) <= _REMEMBERED_CHARACTERS else _best)(text)
+
+
+def _best(text: str) -> _Entry | None:
+    entries = _known().entries_in(text) if text else []
+    if not entries:
+        return None
+    best = entries[0]
+    if best.fault == "node" and any(e.fault not in ("node", "ambiguous") and not e.weak for e in entries):
+        return replace(best, fault="ambiguous")  # the text blames someone else as well
+    return best
+
+
+_remembered = lru_cache(maxsize=512)(_best)
+_catalogue_of = lru_cache(maxsize=4)(_Catalogue)
+
+
+@cache
+def _known() -> _Catalogue:
+    return _Catalogue(sorted(_known_entries(), key=lambda entry: entry.weak))
+
+
+def _known_entries() -> Iterator[_Entry]:
+    for fault in _FAULTS:
+        text = (Path(__file__).with_name("known") / f"{fault}.toml").read_text(encoding="utf-8")
+        for name, table in tomllib.loads(text).items():
+            yield convert({"cause": name, "fault": fault, **table}, _Entry)
+
+
+def _lines(text: str) -> set[str]:
+    if len(text) > HEAD_CHARACTERS + TAIL_CHARACTERS:
+        text = f"{text[:HEAD_CHARACTERS]}\n{text[-TAIL_CHARACTERS:]}"
+    # Output that is quoted in JSON, or in another program's error, has its line ends spelled out.
+    return set(_NOISE.sub(" ", text).replace("\\n", "\n").splitlines())

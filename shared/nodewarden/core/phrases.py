@@ -1,0 +1,65 @@
+"""Finds phrases in a line of text, whatever its case, spacing and punctuation.
+
+So "insufficient capacity" is found in InsufficientCapacity and in INSUFFICIENT_CAPACITY. A phrase begins and
+ends where words do, and a `*` in it passes over a few dozen words at most. Unlike a regular expression, no
+phrase can take longer than in proportion to the text, and a thousand of them need no compiling.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_KEY_LETTERS = 3
+_GAP_LETTERS = 200
+
+# Scripts without spaces have no edges to go by, so each letter outside ASCII is a word.
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W_]")
+
+
+def _words(text: str) -> list[str]:
+    # The full stop keeps "4, 8" from reading as 48.
+    return [f"{word}." if word.isdigit() else word.lower() for word in _WORD.findall(text)]
+
+
+def parts_of(phrase: str) -> list[str]:
+    parts = [part for piece in phrase.split("*") if (part := "".join(_words(piece)))]
+    if not parts or len(parts[0]) < _KEY_LETTERS:
+        raise ValueError(f"must begin with at least {_KEY_LETTERS} letters or digits")
+    return parts
+
+
+class Phrases(Generic[T]):
+    def __init__(self, meanings: Iterable[tuple[str, T]]) -> None:
+        self._by_key: dict[str, list[tuple[str, list[str], T]]] = defaultdict(list)
+        for phrase, meaning in meanings:
+            first, *rest = parts_of(phrase)
+            self._by_key[first[:_KEY_LETTERS]].append((first, rest, meaning))
+
+    def found_in(self, line: str) -> set[T]:
+        words = _words(line)
+        letters = "".join(words)
+        edges = set(accumulate(map(len, words), initial=0))
+        return {
+            meaning
+            for start in edges
+            for first, rest, meaning in self._by_key.get(letters[start : start + _KEY_LETTERS], ())
+            if letters.startswith(first, start)
+            and start + len(first) in edges
+            and _follow(rest, letters, edges, start + len(first))
+        }
+
+
+def _follow(parts: list[str], letters: str, edges: set[int], position: int) -> bool:
+    for part in parts:
+        limit = position + _GAP_LETTERS + len(part)
+        start = letters.find(part, position, limit)
+        while start >= 0 and not (start in edges and start + len(part) in edges):
+            start = letters.find(part, start + 1, limit)
+        if start < 0:
+            return False
+        position = start + len(part)
+    return True
