@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from nodewarden.core.launches.events import LaunchEvent
 
-LAUNCH_TYPES = ("nodewarden.instance.created",)
+LAUNCH_TYPES = ("nodewarden.instance.requested", "nodewarden.instance.created", "nodewarden.instance.failed")
 
 
 class _Instance(BaseModel, defer_build=True):
