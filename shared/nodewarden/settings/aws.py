@@ -1,7 +1,19 @@
-"""The `[aws]` table."""
+"""The `[aws]` table, which Terraform writes."""
 
-from nodewarden.settings.table import Table
+from typing import Annotated
+
+from pydantic import Field
+
+from nodewarden.settings.table import Table, Text
+
+_QueueUrl = Annotated[str, Field(pattern=r"^https?://")]
 
 
 class AwsSettings(Table):
-    pass
+    region: Annotated[str, Field(pattern=r"^[a-z]+(-[a-z0-9]+)+$")]
+    table: Text
+    bus: Text
+    bucket: Text
+    work_queue: _QueueUrl
+    dead_letter_queue: _QueueUrl
+    agent_queues: dict[str, _QueueUrl] = {}  # by pool

@@ -1,0 +1,1 @@
+"""The AWS Lambda functions. Each takes whatever the rules of infra/aws send it."""

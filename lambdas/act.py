@@ -1,0 +1,8 @@
+"""Takes the work queue: actions, which can be slow, second looks at nodes, and redriven events."""
+
+from lambdas.runtime import Batch, Context, Reply, answer
+from nodewarden.deployment.handlers import Handlers
+
+
+def handler(event: Batch, context: Context) -> Reply:
+    return answer(Handlers.act, event, context)

@@ -1,0 +1,8 @@
+"""Takes the events about nodes and pools, and the agents' confirmations."""
+
+from lambdas.runtime import Batch, Context, Reply, answer
+from nodewarden.deployment.handlers import Handlers
+
+
+def handler(event: Batch, context: Context) -> Reply:
+    return answer(Handlers.take, event, context)

@@ -1,0 +1,47 @@
+"""Translates between Lambda and the handlers. Lambda itself writes their log records as JSON."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from msgspec.structs import asdict
+
+from nodewarden.deployment.environment import handlers
+from nodewarden.deployment.handlers import Handlers, Messages
+from nodewarden.deployment.outcome import Metrics, Outcome
+
+NAMESPACE, DIMENSION = "nodewarden", "deployment"
+
+Batch = dict[str, list[dict[str, Any]]]
+Reply = dict[str, list[dict[str, str]]]
+
+
+class Context(Protocol):
+    function_name: str
+
+
+def answer(handle: Callable[[Handlers, Messages], Outcome], event: Batch, context: Context) -> Reply:
+    """SQS delivers the messages that the reply names again, and deletes the others."""
+    messages = {record["messageId"]: record["body"] for record in event["Records"]}
+    outcome = run(lambda handlers: handle(handlers, messages), context)
+    return {"batchItemFailures": [{"itemIdentifier": name} for name in outcome.retry]}
+
+
+def run(work: Callable[[Handlers], Outcome], context: Context) -> Outcome:
+    outcome = work(handlers())
+    _emit(outcome.metrics, context.function_name)
+    return outcome
+
+
+def _emit(metrics: Metrics, function: str) -> None:
+    """CloudWatch takes metrics from a log line in its embedded format, so they cost no call."""
+    if not (values := {name: value for name, value in asdict(metrics).items() if value}):
+        return
+    units = [{"Name": name, "Unit": "Seconds" if name.endswith("_seconds") else "Count"} for name in values]
+    header = {
+        "Timestamp": int(time.time() * 1000),  # noqa: TID251
+        "CloudWatchMetrics": [{"Namespace": NAMESPACE, "Dimensions": [[DIMENSION]], "Metrics": units}],
+    }
+    deployment = function.rpartition("-")[0]  # a function is named DEPLOYMENT-MODULE
+    print(json.dumps({"_aws": header, DIMENSION: deployment, "function": function, **values}), flush=True)

@@ -1,0 +1,8 @@
+"""Takes the failures of tasks, and the starts and successes that they are compared with."""
+
+from lambdas.runtime import Batch, Context, Reply, answer
+from nodewarden.deployment.handlers import Handlers
+
+
+def handler(event: Batch, context: Context) -> Reply:
+    return answer(Handlers.take, event, context)

@@ -1,0 +1,1 @@
+"""A deployment on AWS: EventBridge, SQS and S3."""

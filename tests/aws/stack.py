@@ -1,0 +1,181 @@
+"""A deployment on moto, made in a moment, with the names that Terraform would give it.
+
+Use the `moto` fixture first: the endpoint comes from the environment.
+"""
+
+import json
+import time
+from collections import Counter
+from functools import cache
+from importlib import import_module
+from os import environ
+from secrets import token_hex
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import boto3
+
+from nodewarden.deployment.handlers import Handlers
+from nodewarden.services.connect import connect
+from nodewarden.settings import read_settings
+from nodewarden.sources.routes import ROUTES
+from nodewarden.stores.dynamodb import EXPIRY, PARTITION, ROW
+
+ACCOUNT, REGION = "123456789012", "us-east-1"
+QUEUES = {**{function: function for function in ROUTES}, "act": "work"}  # by the function that takes it
+
+
+def client(service):
+    return _client(service, environ["AWS_ENDPOINT_URL"])
+
+
+@cache
+def _client(service, endpoint):
+    return boto3.client(service, region_name=REGION, endpoint_url=endpoint)
+
+
+def create_stack(agent_pools=()):
+    """Returns the settings, which end in a table: put `mode` before them and other tables after."""
+    name = f"nw-{token_hex(4)}"
+    bucket = f"{name}-{ACCOUNT}-{REGION}"
+    client("dynamodb").create_table(
+        TableName=name,
+        BillingMode="PAY_PER_REQUEST",
+        KeySchema=[
+            {"AttributeName": PARTITION, "KeyType": "HASH"},
+            {"AttributeName": ROW, "KeyType": "RANGE"},
+        ],
+        AttributeDefinitions=[{"AttributeName": key, "AttributeType": "S"} for key in (PARTITION, ROW)],
+    )
+    client("dynamodb").update_time_to_live(
+        TableName=name, TimeToLiveSpecification={"Enabled": True, "AttributeName": EXPIRY}
+    )
+    client("s3").create_bucket(Bucket=bucket)
+    client("events").create_event_bus(Name=name)
+    for function, types in ROUTES.items():
+        _subscribe(name, function, list(types))
+    listen(name)
+    agents = ", ".join(f'"{pool}" = "{_create_queue(f"{name}-agent-{pool}")}"' for pool in agent_pools)
+    return f"""\
+deployment = "{name}"
+
+[aws]
+region = "{REGION}"
+table = "{name}"
+bus = "{name}"
+bucket = "{bucket}"
+work_queue = "{_create_queue(f"{name}-work")}"
+dead_letter_queue = "{_create_queue(f"{name}-dead-letters")}"
+agent_queues = {{ {agents} }}
+"""
+
+
+def listen(name):
+    """Subscribes to a deployment's decisions and actions, as a scheduler without an adapter would."""
+    _subscribe(name, "listener", [{"prefix": "nodewarden.decision."}, {"prefix": "nodewarden.action."}])
+
+
+def heard(name):
+    """The EventBridge envelopes that the listener has been sent since the last call."""
+    return take_all(queue_url(name, "listener"))
+
+
+def take_all(url):
+    """Empties a queue, and returns the bodies, parsed."""
+    bodies = []
+    while messages := _receive(url, hide_seconds=300):
+        bodies += [json.loads(message["Body"]) for message in messages]
+        _delete(url, messages)
+    return bodies
+
+
+def queue_url(name, queue):
+    return f"{environ['AWS_ENDPOINT_URL']}/{ACCOUNT}/{name}-{queue}"
+
+
+def deliver_batch(url, invoke, hide_seconds=5):
+    """Does once what Lambda's poller does, and returns the number of messages that were acknowledged."""
+    messages = []
+    while len(messages) < 100 and (more := _receive(url, hide_seconds)):
+        messages += more
+    if not messages:
+        return 0
+    records = [
+        {"messageId": m["MessageId"], "receiptHandle": m["ReceiptHandle"], "body": m["Body"]}
+        | {"eventSource": "aws:sqs", "awsRegion": REGION}
+        for m in messages
+    ]
+    failed = {failure["itemIdentifier"] for failure in invoke({"Records": records})["batchItemFailures"]}
+    _delete(url, [message for message in messages if message["MessageId"] not in failed])
+    return len(messages) - len(failed)
+
+
+class Functions:
+    """The real Lambda handlers, in this process, for one thread. `metrics` adds up what they report."""
+
+    def __init__(self, settings_text, clock=time.time):
+        self.settings = read_settings(settings_text, "the stack's settings")
+        self.name, self.cloud = self.settings.aws.bus, connect(self.settings)
+        self.metrics = Counter()
+        self._handlers = Handlers(self.settings, self.cloud, clock)
+
+    def pump(self):
+        """Delivers until no queue has a message ready. What is delayed or failed needs a later call."""
+        total = 0
+        while count := sum(self._deliver(function) for function in QUEUES):
+            total += count
+        return total
+
+    def reconcile(self):
+        self.invoke("reconcile", {})
+
+    def enqueue(self, function, event):
+        """As a rule on the default bus does with one of AWS's own events."""
+        body = event if isinstance(event, str) else json.dumps(event)
+        client("sqs").send_message(QueueUrl=queue_url(self.name, QUEUES[function]), MessageBody=body)
+
+    def heard(self):
+        return heard(self.name)
+
+    def invoke(self, function, event):
+        context = SimpleNamespace(function_name=f"{self.name}-{function}")
+        with (
+            patch("lambdas.runtime.handlers", lambda: self._handlers),
+            patch("lambdas.runtime.print", self._count, create=True),
+        ):
+            return import_module(f"lambdas.{function}").handler(event, context)
+
+    def _deliver(self, function):
+        return deliver_batch(
+            queue_url(self.name, QUEUES[function]), lambda batch: self.invoke(function, batch)
+        )
+
+    def _count(self, line, **_):
+        document = json.loads(line)
+        for metric in document["_aws"]["CloudWatchMetrics"][0]["Metrics"]:
+            self.metrics[metric["Name"]] += document[metric["Name"]]
+
+
+def _create_queue(name):
+    return client("sqs").create_queue(QueueName=name)["QueueUrl"]
+
+
+def _subscribe(name, queue, types):
+    _create_queue(f"{name}-{queue}")
+    rule = {"EventBusName": name}
+    client("events").put_rule(Name=queue, EventPattern=json.dumps({"detail-type": types}), **rule)
+    target = {"Id": "queue", "Arn": f"arn:aws:sqs:{REGION}:{ACCOUNT}:{name}-{queue}"}
+    client("events").put_targets(Rule=queue, Targets=[target], **rule)
+
+
+def _receive(url, hide_seconds):
+    reply = client("sqs").receive_message(
+        QueueUrl=url, MaxNumberOfMessages=10, VisibilityTimeout=hide_seconds
+    )
+    return reply.get("Messages", [])
+
+
+def _delete(url, messages):
+    entries = [{"Id": m["MessageId"], "ReceiptHandle": m["ReceiptHandle"]} for m in messages]
+    for start in range(0, len(entries), 10):
+        client("sqs").delete_message_batch(QueueUrl=url, Entries=entries[start : start + 10])
