@@ -27,7 +27,7 @@ class Rig(Protocol):
         """Passes the minute after which the engine asks again, and does what the platform does meanwhile."""
 
     def fresh_node(self) -> tuple[str, str]:
-        """The name and instance of an idle node in service. Each test calls it once, so it may reset others."""
+        """The name and instance of an idle node in service. Called once a test, so it may reset others."""
 
     def takes_work(self, node: str) -> bool:
         """Whether the scheduler would place a task on it, by the scheduler's own account."""

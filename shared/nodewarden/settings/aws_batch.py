@@ -1,7 +1,40 @@
 """The `[aws_batch]` table."""
 
-from nodewarden.settings.table import Table
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from pydantic import Field
+
+from nodewarden.settings.table import Positive, Table, Text
+
+POOL_PREFIX = "ecs/"  # a pool is a cluster, and has this before the cluster's name
+BATCH_CLUSTERS = ("AWSBatch-*", "*_Batch_*")  # the names that Batch gives the clusters that it creates
+
+# Only `*`, which IAM and EventBridge read the same way.
+_Pattern = Annotated[str, Field(pattern=r"^[A-Za-z0-9_*-]{1,190}$")]
+_Minutes = Annotated[Positive, Field(ge=5, le=240)]
 
 
 class AwsBatchSettings(Table):
-    pass
+    clusters: Annotated[list[_Pattern], Field(min_length=1)] = list(BATCH_CLUSTERS)
+    change_batch_clusters: bool = False
+    register_within_minutes: _Minutes = 15
+    recover_within_minutes: _Minutes = 10
+    workload_tag: Text = "workload"
+    owner_tag: Text = "owner"
+    ssm: bool = True
+
+    def watches(self, pool: str) -> bool:
+        return _matches(pool, self.clusters)
+
+    def only_observes(self, pool: str) -> bool:
+        """AWS does not support changes to the clusters that Batch creates, so no mode alone allows them."""
+        return is_batch_cluster(pool) and not self.change_batch_clusters
+
+
+def is_batch_cluster(pool: str) -> bool:
+    return _matches(pool, BATCH_CLUSTERS)
+
+
+def _matches(pool: str, patterns: list[str] | tuple[str, ...]) -> bool:
+    return any(fnmatchcase(pool, POOL_PREFIX + pattern) for pattern in patterns)
