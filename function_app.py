@@ -1,0 +1,9 @@
+"""The Azure Functions app."""
+
+from azure.functions import FunctionApp
+
+from functions import act, instance_created, node_ready, queued_event, reconcile, task_failed
+
+app = FunctionApp()
+for function in (node_ready, task_failed, instance_created, queued_event, act, reconcile):
+    app.register_blueprint(function.blueprint)

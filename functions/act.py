@@ -1,0 +1,13 @@
+"""Slow actions, second looks and redriven events."""
+
+from azure.functions import Blueprint, QueueMessage
+
+from functions.invocation import STORAGE, body_of, finish, handlers, is_last_try
+from nodewarden.services.azure.names import WORK_QUEUE
+
+blueprint = Blueprint()
+
+
+@blueprint.queue_trigger(arg_name="message", queue_name=WORK_QUEUE, connection=STORAGE)
+def act(message: QueueMessage) -> None:
+    finish(handlers().act({"message": body_of(message)}), is_last_try(message))

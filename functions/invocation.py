@@ -1,0 +1,44 @@
+"""How every function begins and ends."""
+
+from threading import Lock
+
+from azure.functions import QueueMessage
+
+from functions import envelopes, telemetry
+from nodewarden.deployment import environment
+from nodewarden.deployment.handlers import Handlers
+from nodewarden.deployment.outcome import Outcome
+from nodewarden.services.azure.packing import inflated
+
+STORAGE = "NODEWARDEN_STORAGE"  # what the names of the queue triggers' connection settings begin with
+MAX_TRIES = 10  # maxDequeueCount in host.json
+
+_starting = Lock()  # a cold instance gets several invocations at once, each on a thread
+
+envelopes.keep_whole()
+
+
+class TryAgain(Exception):
+    """To raise is a function's only way to have its message delivered again. The cause has been logged."""
+
+
+def handlers() -> Handlers:
+    with _starting:
+        telemetry.start()
+        return environment.handlers()
+
+
+def body_of(message: QueueMessage) -> bytes:
+    return inflated(message.get_body())
+
+
+def is_last_try(message: QueueMessage) -> bool:
+    return (message.dequeue_count or 0) >= MAX_TRIES
+
+
+def finish(outcome: Outcome, is_last: bool = False) -> None:
+    if outcome.retry and is_last:  # Azure has no metric for one queue, so the poison queue has none
+        outcome.metrics.dead_letters += 1
+    telemetry.record(outcome.metrics)
+    if outcome.retry:
+        raise TryAgain("the message was not handled: see the error logged before this")

@@ -1,0 +1,12 @@
+"""What becomes of nodes, and what agents confirm."""
+
+from azure.functions import Blueprint
+
+from functions.invocation import finish, handlers
+
+blueprint = Blueprint()
+
+
+@blueprint.event_grid_trigger(arg_name="event")
+def node_ready(event: str) -> None:
+    finish(handlers().take({"event": event}))

@@ -1,0 +1,55 @@
+"""Calls the app's real functions in this process, as the Functions host would in a worker."""
+
+import json
+import logging
+import os
+from contextlib import contextmanager
+from functools import cache
+from unittest.mock import patch
+
+from azure.functions import get_binding_registry
+from azure.functions.meta import Datum
+
+from nodewarden.deployment import environment
+
+
+@cache
+def indexed():
+    """The app's functions by name. The library lets an app be asked only once."""
+    from function_app import app
+
+    return {function.get_function_name(): function for function in app.get_functions()}
+
+
+def trigger_of(name):
+    return json.loads(indexed()[name].get_raw_bindings()[0])
+
+
+class InProcessHost:
+    def __init__(self, variables):
+        self._variables = variables
+        environment.handlers.cache_clear()
+
+    def invoke(self, name, kind, value, metadata):
+        """`value` is typed data of that `kind`, and each of `metadata` is JSON. Returns the error, if any."""
+        trigger = trigger_of(name)
+        known = {key: Datum(json.dumps(each), "json") for key, each in metadata.items()}
+        argument = (
+            get_binding_registry().get(trigger["type"]).decode(Datum(value, kind), trigger_metadata=known)
+        )
+        with patch.dict(os.environ, self._variables), _logging_restored():
+            try:
+                indexed()[name].get_user_function()(**{trigger["name"]: argument})
+            except Exception as error:
+                return repr(error)
+        return None
+
+    def close(self):
+        environment.handlers.cache_clear()
+
+
+@contextmanager
+def _logging_restored():
+    ours = logging.getLogger("nodewarden")
+    with patch.object(ours, "handlers", ours.handlers.copy()), patch.object(ours, "propagate", True):
+        yield

@@ -1,0 +1,77 @@
+"""Azurite, Microsoft's storage emulator. It is served over TLS, as the SDKs send a token no other way."""
+
+import atexit
+import itertools
+import os
+import shutil
+import ssl
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import trustme
+
+from tests.peers.installing import free_port, installed, unavailable, wait_for_port
+
+SERVICES = "blob", "queue", "table"
+
+_ACCOUNTS = 2000
+_NPM = "npm", "install", "--prefix", "{folder}", "--no-audit", "--no-fund", "--no-package-lock"
+# It ends with the process that started it, however that ends.
+_TIED_TO_STDIN = "data:text/javascript,process.stdin.on('end', process.exit).resume()"
+
+
+class Azurite:
+    def __init__(self):
+        home = installed("azurite", (*_NPM, "--loglevel=error", "azurite@3.35.0"))  # later ones need Node 22
+        if not shutil.which("node"):
+            unavailable("Azurite cannot be run without node")
+        self._folder = Path(tempfile.mkdtemp(prefix="azurite-"))
+        self.authority = self._folder / "authority.pem"  # for REQUESTS_CA_BUNDLE
+        self._certificate = self._folder / "server.pem"
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.authority)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(self._certificate)
+        self.ports = {service: free_port() for service in SERVICES}
+        self._accounts = itertools.count()
+        command = ["node", "--import", _TIED_TO_STDIN, home / "node_modules/azurite/dist/src/azurite.js"]
+        command += ["--silent", "--disableTelemetry", "--inMemoryPersistence", "--skipApiVersionCheck"]
+        command += ["--oauth", "basic", "--cert", self._certificate, "--key", self._certificate]
+        for service, port in self.ports.items():
+            command += [f"--{service}Host", "127.0.0.1", f"--{service}Port", str(port)]
+            command += [f"--{service}KeepAliveTimeout", "3600"]
+        accounts = ";".join(f"account{number}:dW51c2Vk" for number in range(_ACCOUNTS))
+        self._process = subprocess.Popen(
+            command,
+            cwd=self._folder,
+            env=os.environ | {"AZURITE_ACCOUNTS": accounts},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+        )
+        atexit.register(self._stop)
+        for port in self.ports.values():
+            wait_for_port(port, self._process)
+
+    def new_account(self):
+        return f"account{next(self._accounts)}"
+
+    def server_context(self):
+        """For any fake on 127.0.0.1 that clients should trust as they trust Azurite."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self._certificate)
+        return context
+
+    def client_context(self):
+        return ssl.create_default_context(cafile=self.authority)
+
+    def _stop(self):
+        self._process.kill()
+        self._process.communicate()
+        shutil.rmtree(self._folder)
+
+
+@cache
+def azurite():
+    """One for all of a process's tests."""
+    return Azurite()
