@@ -1,0 +1,1 @@
+"""What was saved of a node, and how it differs from the healthy ones."""

@@ -1,0 +1,1 @@
+"""Builds the gate, and reads what it prints."""

@@ -1,0 +1,139 @@
+"""The checks. Each runs in a worker, and one that raises an error could not check."""
+
+import os
+import socket
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Callable, List, NamedTuple, Optional, Tuple
+
+from nodewarden.gate.program.cloud_init import check_cloud_init
+from nodewarden.gate.program.folder import Record
+from nodewarden.gate.program.scripts import check_script
+from nodewarden.gate.program.system import become, find_program, mounted, run_program
+from nodewarden.gate.program.workers import described
+
+Outcome = Tuple[str, str]  # the result, and a detail
+
+_IMPORT = "import sys; sys.path = [p for p in sys.path if p]; __import__(sys.argv[1])"
+
+
+class Check(NamedTuple):
+    name: str
+    look: Callable[[], Outcome]
+    of_service: bool = False  # a service that does not answer has failed, and a reboot may bring it back
+
+
+def checks_in(settings: Record) -> List[Check]:
+    user, python = settings["user"], settings["python"] or sys.executable
+    checks = [Check("cloud-init", check_cloud_init)] if settings["cloud_init"] else []
+    checks += [Check(f"script {s}", partial(check_script, s)) for s in settings["scripts"]]
+    checks += [Check(f"mount {p}", partial(_check_mount, p), True) for p in settings["mounts"]]
+    checks += [Check(f"import {m}", partial(_check_import, m, python, user)) for m in settings["imports"]]
+    checks += [Check(f"command {c}", partial(_check_command, c, user)) for c in settings["commands"]]
+    checks += [Check(f"file {p}", partial(_check_file, p, user)) for p in settings["files"]]
+    checks += [Check(f"disk {p}", partial(_check_disk, p, n)) for p, n in settings["free_gb"].items()]
+    checks += [Check(f"inodes {p}", partial(_check_inodes, p, n)) for p, n in settings["free_inodes"].items()]
+    if settings["gpus"]:
+        checks.append(Check("gpus", partial(_check_gpus, settings["gpus"]), True))
+    if settings["container"]:
+        checks.append(Check("container", partial(_check_container, settings["container"]), True))
+    checks += [Check(f"dns {h}", partial(_check_dns, h), True) for h in settings["dns"]]
+    checks += [Check(f"run {c}", partial(_check_run, c, user)) for c in settings["run"]]
+    return list({check.name: check for check in checks}.values())
+
+
+def _check_import(module: str, python: str, user: Optional[str]) -> Outcome:
+    become(user)
+    if not find_program(python):
+        return "fail", f"there is no interpreter {python}"
+    ran = run_program([python, "-B", "-c", _IMPORT, module])
+    return ("fail", ran.complaint()) if ran.status else ("pass", f"with {python}")
+
+
+def _check_command(name: str, user: Optional[str]) -> Outcome:
+    become(user)
+    path = find_program(name)
+    return ("pass", path) if path else ("fail", f"{name}: command not found")
+
+
+def _check_file(path: str, user: Optional[str]) -> Outcome:
+    become(user)
+    try:
+        Path(path).stat()
+        if Path(path).is_file():
+            with Path(path).open("rb") as file:
+                file.read(1)
+    except PermissionError as error:  # with no user named, that says more about the gate than about jobs
+        return "fail" if user else "unknown", described(error)
+    except OSError as error:
+        return "fail", described(error)
+    return "pass", ""
+
+
+def _check_mount(path: str) -> Outcome:
+    try:
+        with suppress(PermissionError), os.scandir(path) as entries:  # this wakes an automounter
+            next(entries, None)
+        with suppress(PermissionError):  # a refusal is an answer
+            os.statvfs(path)  # no cache can answer this in the server's place
+    except OSError as error:
+        return "fail", described(error)
+    kind = mounted().get(os.path.realpath(path), "autofs")
+    return ("fail", f"nothing is mounted at {path}") if kind == "autofs" else ("pass", kind)
+
+
+def _check_disk(path: str, gigabytes: float) -> Outcome:
+    disk = os.statvfs(path)
+    free = disk.f_bavail * disk.f_frsize / 1e9
+    return "pass" if free >= gigabytes else "fail", f"{free:.2f} GB free, {gigabytes:g} needed"
+
+
+def _check_inodes(path: str, inodes: int) -> Outcome:
+    disk = os.statvfs(path)
+    if not disk.f_files:
+        return "pass", "this file system has no limit on inodes"
+    return "pass" if disk.f_favail >= inodes else "fail", f"{disk.f_favail} inodes free, {inodes} needed"
+
+
+def _check_gpus(count: int) -> Outcome:
+    if not find_program("nvidia-smi"):
+        if any(map(_is_nvidia_gpu, Path("/sys/bus/pci/devices").glob("*"))):
+            return "fail", "there is an NVIDIA GPU but no nvidia-smi: the driver is not installed"
+        return "unknown", "there is neither nvidia-smi nor an NVIDIA GPU"
+    ran = run_program(["nvidia-smi", "-L"])
+    if ran.status:
+        return "fail", ran.complaint()
+    found = sum(line.startswith("GPU ") for line in ran.output.splitlines())
+    return "pass" if found >= count else "fail", f"{found} found, {count} needed"
+
+
+def _is_nvidia_gpu(device: Path) -> bool:
+    return (device / "vendor").read_text().strip() == "0x10de" and (
+        (device / "class").read_text().startswith("0x03")
+    )
+
+
+def _check_container(client: str) -> Outcome:
+    if not find_program(client):
+        return "fail", f"{client}: command not found"
+    ran = run_program([client, "ps", "-q"])
+    if not ran.status:
+        return "pass", f"{client} answers"
+    return "unknown" if "permission denied" in ran.output.lower() else "fail", ran.complaint()
+
+
+def _check_dns(host: str) -> Outcome:
+    try:
+        return "pass", str(socket.getaddrinfo(host, None)[0][4][0])
+    except socket.gaierror as error:
+        return "fail", f"{host}: {error.strerror}"
+
+
+def _check_run(command: str, user: Optional[str]) -> Outcome:
+    become(user)
+    ran = run_program(["/bin/sh", "-c", command])
+    if not ran.status:
+        return "pass", ""
+    return "unknown" if ran.status == 3 else "fail", ran.complaint()

@@ -1,0 +1,101 @@
+"""The gate's command line."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from typing import List
+
+from nodewarden.gate.program.collecting import collect
+from nodewarden.gate.program.folder import DISK_SECONDS, Record, keep, recall, this_boot
+from nodewarden.gate.program.jetpack import tell_jetpack
+from nodewarden.gate.program.report import REPORT_FILE, examine, failures_in, finding_of, keeps_out, report_of
+from nodewarden.gate.program.slurm import slurm_memory, tell_slurm
+from nodewarden.gate.program.workers import described, within
+from nodewarden.gate.program.wrapping import wrap
+
+_EXIT_STATUSES = {"pass": 0, "fail": 1, "unknown": 3}
+_KEEP_OUT = 10  # not 1, which is also how a damaged file or a broken Python ends
+_SLURM_SECONDS = 15
+
+
+def _options(arguments: List[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description="Checks this node, prints JSON, and exits 0 (pass), 1 (fail) or 3 (could not check)."
+    )
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--admit", action="store_true", help="for boot hooks: exit 10 if enforced and failed, or else 0")
+    mode("--slurm", action="store_true", help="for HealthCheckProgram: drain the node if enforced and failed")
+    mode("--last", action="store_true", help="print the report that was left in this boot")
+    mode("--collect", action="store_true", help="print evidence, as JSON")
+    mode(
+        "--wrap", nargs=argparse.REMAINDER, help="NAME SCRIPT [ARGUMENT ...]: run a boot script and record it"
+    )
+    parser.add_argument("--limit", type=int, metavar="BYTES", help="compress and cut the evidence to fit")
+    options = parser.parse_args(arguments)
+    if options.wrap is not None and len(options.wrap) < 2:
+        parser.error("--wrap needs a name and a script")
+    if options.limit is not None and (not options.collect or options.limit < 1000):
+        parser.error("--limit goes with --collect, and is at least 1000")
+    return options
+
+
+def main(settings: Record, arguments: List[str]) -> int:
+    options = _options(arguments)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, every program seems to exit 0
+    for stream in (0, 1, 2):  # if a hook has closed one, a pipe must not take its number
+        try:
+            os.fstat(stream)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    if options.wrap:
+        return wrap(options.wrap[0], options.wrap[1:])
+    if options.collect:
+        print(json.dumps(collect(settings, options.limit)))
+        return 0
+    try:
+        report = _last_report() if options.last else _check_node(settings, options)
+    except Exception as error:  # the gate's own trouble is no failure of the node
+        report = report_of([finding_of("gate", "unknown", described(error))])
+    print(json.dumps(report))
+    if options.admit:
+        if keeps_out(report):
+            _complain("this node is kept out of service: " + "; ".join(failures_in(report)))
+        return _KEEP_OUT if keeps_out(report) else 0
+    return 0 if options.slurm else _EXIT_STATUSES[report["result"]]
+
+
+def _last_report() -> Record:
+    answer = within(DISK_SECONDS, lambda: recall(REPORT_FILE, this_boot()))
+    if not answer.value:
+        _complain(answer.error or "no report has been left in this boot")
+    return answer.value or report_of([])
+
+
+def _check_node(settings: Record, options: argparse.Namespace) -> Record:
+    is_hook = options.admit or options.slurm
+    memory = within(DISK_SECONDS, slurm_memory) if options.slurm else None
+    report = examine(settings, memory.value["passed"] if memory and memory.value else [])
+
+    def leave() -> object:
+        earlier = recall(REPORT_FILE, this_boot())
+        # A probe does not replace what the boot found, and a report that says nothing new keeps its time.
+        if not earlier or (is_hook and dict(earlier, at="") != dict(report, at="")):
+            keep(REPORT_FILE, this_boot(), report)
+        return earlier
+
+    if memory:
+        error = memory.error or within(_SLURM_SECONDS, lambda: tell_slurm(report, memory.value)).error
+        if error:
+            _complain("cannot tell Slurm: " + error)
+    left = within(DISK_SECONDS, leave)
+    if left.error and is_hook:
+        _complain("cannot leave the report: " + left.error)
+    if is_hook or not left.value:
+        tell_jetpack(report, left.value)
+    return report
+
+
+def _complain(message: str) -> None:
+    print(f"nodewarden gate: {message}", file=sys.stderr)

@@ -1,0 +1,103 @@
+"""Runs the checks and makes the report."""
+
+import os
+import socket
+from functools import partial
+from pathlib import Path
+from typing import Any, Callable, Dict, List, Sequence
+
+from nodewarden.gate.program.checks import Check, checks_in
+from nodewarden.gate.program.folder import DISK_SECONDS, Record, keep, recall, this_boot
+from nodewarden.gate.program.scripts import NEVER_RAN, utc_now, wrapped_scripts
+from nodewarden.gate.program.workers import Answer, is_alive, side_by_side, within
+from nodewarden.sources.redaction import redact
+
+REPORT_FILE = "report.json"
+_STUCK_FILE = "stuck.json"
+_SCRIPT_CHARACTERS = 2000
+
+
+def node_name() -> str:
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+
+
+def report_of(findings: List[Record], enforced: bool = False, scripts: Sequence[Record] = ()) -> Record:
+    results = {finding["result"] for finding in findings}
+    return {
+        "gate": 1,
+        "result": "fail" if "fail" in results else "pass" if results == {"pass"} else "unknown",
+        "enforced": enforced,
+        "node": node_name(),
+        "at": utc_now(),
+        "checks": findings,
+        "scripts": list(scripts),
+    }
+
+
+def finding_of(name: str, result: str, detail: str) -> Record:
+    return {"name": shown(name, 100), "result": result, "detail": shown(detail, 400)}
+
+
+def shown(text: str, characters: int) -> str:
+    printable = "".join(c if c.isprintable() else " " for c in redact(text[:10000]))
+    return " ".join(printable.split())[:characters]
+
+
+def examine(settings: Record, passed: Sequence[Record] = ()) -> Record:
+    """The findings in `passed` are taken over, and their checks are not run again."""
+    reads: Dict[str, Callable[[], Any]] = {
+        "off": Path(settings["off_switch"]).exists,
+        "stuck": lambda: recall(_STUCK_FILE, this_boot()),
+        "scripts": partial(wrapped_scripts, _SCRIPT_CHARACTERS),
+    }
+    known = side_by_side(reads, DISK_SECONDS)
+    if known["off"].value or os.environ.get("NODEWARDEN_GATE") == "off":
+        switch = settings["off_switch"] if known["off"].value else "NODEWARDEN_GATE=off"
+        return report_of([finding_of("gate", "unknown", f"switched off by {switch}")])
+    checks = checks_in(settings)
+    names = [shown(check.name, 100) for check in checks]
+    settled = {finding["name"]: finding for finding in passed if names.count(finding["name"]) == 1}
+    due = [check for check, name in zip(checks, names) if name not in settled]
+    answers = _answers(due, known["stuck"].value or {}, settings["timeout_seconds"])
+    findings = [
+        settled.get(name) or _finding(check, answers[check.name]) for check, name in zip(checks, names)
+    ]
+    scripts = known["scripts"].value or []
+    scripts += [
+        {"name": name, "started_at": None, "exit_status": None, "output": "", "failed_commands": []}
+        for name in dict.fromkeys(settings["scripts"])
+        if finding_of(f"script {name}", "fail", NEVER_RAN) in findings
+    ]
+    report = report_of(findings, settings["enforce"], scripts)
+    failed = [check for check, finding in zip(checks, findings) if finding["result"] == "fail"]
+    report["reboot_may_help"] = any(check.of_service for check in failed)
+    return report
+
+
+def _answers(checks: List[Check], stuck: Dict[str, List[str]], seconds: float) -> Dict[str, Answer]:
+    """A gate that runs every minute must not add a process that cannot be killed each time."""
+    stuck = {name: survivors for name, survivors in stuck.items() if any(map(is_alive, survivors))}
+    answers = side_by_side({check.name: check.look for check in checks if check.name not in stuck}, seconds)
+    newly_stuck = {name: answer.survivors for name, answer in answers.items() if answer.survivors}
+    if newly_stuck:
+        within(DISK_SECONDS, lambda: keep(_STUCK_FILE, this_boot(), {**stuck, **newly_stuck}))
+    for name, survivors in stuck.items():
+        answers[name] = Answer(error="an earlier try has no answer yet", timed_out=True, survivors=survivors)
+    return answers
+
+
+def _finding(check: Check, answer: Answer) -> Record:
+    if not answer.error:
+        return finding_of(check.name, *answer.value)
+    detail = answer.error
+    if answer.survivors:
+        detail += f", and process {answer.survivors[0].partition('@')[0]} cannot be killed"
+    return finding_of(check.name, "fail" if answer.timed_out and check.of_service else "unknown", detail)
+
+
+def failures_in(report: Record) -> List[str]:
+    return [f"{check['name']}: {check['detail']}" for check in report["checks"] if check["result"] == "fail"]
+
+
+def keeps_out(report: Record) -> bool:
+    return bool(report["enforced"] and report["result"] == "fail")

@@ -1,0 +1,100 @@
+"""Reads files and runs programs. Any of this can block, so it is for workers."""
+
+import os
+import pwd
+import re
+import select
+import shutil
+import stat
+import subprocess
+from pathlib import Path
+from typing import Dict, List, NamedTuple, Optional
+
+from nodewarden.sources.redaction import redact
+
+# Boot hooks have a short PATH or none.
+_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_OUTPUT_BYTES = 1 << 20
+
+
+class Ran(NamedTuple):
+    status: int
+    output: str
+
+    def complaint(self) -> str:
+        ending = f"killed by signal {-self.status}" if self.status < 0 else f"exit {self.status}"
+        lines = redact(self.output[-20000:]).strip().splitlines()
+        return f"{lines[-1].strip()[:250]} ({ending})" if lines else ending
+
+
+def find_program(name: str) -> Optional[str]:
+    return shutil.which(name, path=_search_path())
+
+
+def _search_path() -> str:
+    return ":".join(filter(None, (os.environ.get("PATH"), _USUAL_PATH)))
+
+
+def run_program(command: List[str]) -> Ran:
+    """Keeps the end of its output. It is over when it exits, even if it leaves a child with the pipe."""
+    reading, writing = os.pipe()
+    environment = dict(os.environ, PATH=_search_path())
+    child = subprocess.Popen(command, stdout=writing, stderr=writing, env=environment)
+    os.close(writing)
+    output = b""
+    while True:
+        exited = child.poll() is not None
+        if select.select([reading], [], [], 0 if exited else 0.1)[0]:
+            chunk = os.read(reading, _OUTPUT_BYTES)
+            output = (output + chunk)[-_OUTPUT_BYTES:]
+            exited = exited or not chunk
+        if exited:
+            os.close(reading)
+            return Ran(child.wait(), output.decode(errors="replace"))
+
+
+def output_of(*command: str) -> str:
+    if not find_program(command[0]):
+        raise RuntimeError(f"{command[0]} is not installed")
+    ran = run_program(list(command))
+    if ran.status:
+        raise RuntimeError(f"{command[0]}: {ran.complaint()}")
+    return ran.output
+
+
+def read_end(path: str, size: int = _OUTPUT_BYTES) -> str:
+    """Follows no link at the path's end: a log's folder may belong to someone other than root."""
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        about = os.fstat(file.fileno())
+        if not stat.S_ISREG(about.st_mode):
+            raise RuntimeError(f"{path} is not a regular file")
+        if about.st_size > size:
+            file.seek(about.st_size - size)
+        return file.read(size).decode(errors="replace")
+
+
+def become(user: Optional[str]) -> None:
+    if not user:
+        return
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:
+        raise RuntimeError(f"there is no user {user}") from None
+    if account.pw_uid != os.geteuid():
+        if os.geteuid():
+            raise RuntimeError(f"only root can check as {user}")
+        os.initgroups(user, account.pw_gid)
+        os.setgid(account.pw_gid)
+        os.setuid(account.pw_uid)
+    os.environ.update(HOME=account.pw_dir, USER=user, LOGNAME=user)
+
+
+def mounted() -> Dict[str, str]:
+    """The type of file system at each mount point. This asks no server."""
+    rows = (line.split(b" ") for line in Path("/proc/self/mounts").read_bytes().splitlines())
+    return {
+        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code.group(1), 8)]), row[1])): (
+            os.fsdecode(row[2])
+        )
+        for row in rows
+    }

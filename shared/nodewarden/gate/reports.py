@@ -1,0 +1,31 @@
+"""Reads a gate's report from where the gate has left it."""
+
+import json
+
+from nodewarden.documents.events import Document
+from nodewarden.gate.program.slurm import DRAIN_PREFIX
+
+_START = '{"gate":'
+
+
+def find_report(output: str) -> Document | None:
+    """The last report in a text that may hold other things too."""
+    for line in reversed(output.splitlines()):
+        if (start := line.find(_START)) < 0:
+            continue
+        try:
+            report: Document = json.JSONDecoder().raw_decode(line, start)[0]
+        except (ValueError, RecursionError):
+            continue
+        if report.get("result") in ("pass", "fail", "unknown"):
+            return report
+    return None
+
+
+def drained_report(reason: str, node: str) -> Document | None:
+    """What a Slurm drain reason tells of the report, if it was the gate that drained the node."""
+    if not reason.startswith(DRAIN_PREFIX):
+        return None
+    name, _, detail = reason.removeprefix(DRAIN_PREFIX).partition(": ")
+    check = {"name": name or "gate", "result": "fail", "detail": detail}
+    return {"gate": 1, "result": "fail", "enforced": True, "node": node, "checks": [check], "scripts": []}
