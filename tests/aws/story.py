@@ -1,17 +1,18 @@
-"""One node of ten eats the tasks of two owners, a minute or two ago, while their other tasks run on."""
+"""One node of ten has just eaten the tasks of two owners, whose other tasks did well."""
 
 import time
 
-from tests.scene import EPOCH, black_hole, burn, event, names, ready, siblings
+from tests.scene import EPOCH, burn, names, ready, siblings
 
 
 def bad_node_events():
-    start = time.time() - EPOCH - 90
+    start, nodes = round(time.time() - EPOCH - 70), names(10)
+    one, two = {"owner": "one"}, {"owner": "two", "workload": "render"}
     events = [
-        *ready(names(10), start),
-        *siblings(["n0"], start + 1, 5, workload="warm-up"),
-        *black_hole("n0", 10, start + 20, owner="one"),
-        *burn("n0", start + 40, owner="two", workload="render"),
-        event("sweep", start + 90),
+        *ready(nodes, start),
+        *siblings(nodes[1:6], start + 10, 50, **one),
+        *siblings(nodes[6:], start + 25, 40, **two),
+        *burn("n0", start + 10, **one),
+        *burn("n0", start + 25, **two),
     ]
     return sorted(events, key=lambda each: each["time"])

@@ -1,0 +1,5 @@
+locals {
+  batch_settings = ""
+  batch_rights   = []
+  batch_rules    = {}
+}

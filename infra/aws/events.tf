@@ -1,0 +1,59 @@
+# The bus, and the rules that send each event to its function's queue.
+
+locals {
+  bus_arn = "${local.arn.events}:event-bus/${var.name}"
+
+  # nodewarden's own event types. Decisions and actions match no rule, so they cannot feed back.
+  routes = {
+    node_ready = [
+      "nodewarden.node.ready",
+      "nodewarden.node.checked",
+      "nodewarden.node.gone",
+      "nodewarden.node.drained",
+      "nodewarden.node.resumed",
+      "nodewarden.node.kept",
+      "nodewarden.pool.trouble",
+      "nodewarden.confirmation",
+      "nodewarden.sweep",
+    ]
+    task_failed      = ["nodewarden.task.started", "nodewarden.task.succeeded", "nodewarden.task.failed"]
+    instance_created = ["nodewarden.instance.requested", "nodewarden.instance.created", "nodewarden.instance.failed"]
+  }
+
+  # AWS's own events arrive only on the default bus.
+  rules = merge(
+    {
+      for function, types in local.routes :
+      function => { function = function, pattern = jsonencode({ detail-type = types }), bus = aws_cloudwatch_event_bus.this.name }
+    },
+    { for name, rule in merge(local.launch_rules, local.batch_rules) : name => merge(rule, { bus = "default" }) },
+  )
+}
+
+resource "aws_cloudwatch_event_bus" "this" {
+  name = var.name
+  tags = var.tags
+}
+
+resource "aws_cloudwatch_event_rule" "this" {
+  for_each = local.rules
+
+  name           = "${var.name}-${each.key}"
+  description    = "Feeds nodewarden's ${each.value.function} function"
+  event_bus_name = each.value.bus
+  event_pattern  = each.value.pattern
+  tags           = var.tags
+}
+
+resource "aws_cloudwatch_event_target" "this" {
+  for_each = local.rules
+
+  target_id      = "queue"
+  rule           = aws_cloudwatch_event_rule.this[each.key].name
+  event_bus_name = each.value.bus
+  arn            = aws_sqs_queue.function[each.value.function].arn
+
+  dead_letter_config {
+    arn = aws_sqs_queue.dead_letters.arn
+  }
+}

@@ -1,0 +1,95 @@
+locals {
+  # Each is a module in lambdas/. Only tasks come in floods that are worth a wait for a fuller batch.
+  queued_functions = {
+    node_ready       = { queue = "node_ready", timeout_seconds = 60, batch_size = 10, window_seconds = 0 }
+    task_failed      = { queue = "task_failed", timeout_seconds = 60, batch_size = 100, window_seconds = 1 }
+    instance_created = { queue = "instance_created", timeout_seconds = 60, batch_size = 10, window_seconds = 0 }
+    act              = { queue = "work", timeout_seconds = 120, batch_size = 10, window_seconds = 0 }
+  }
+  functions = merge(local.queued_functions, { reconcile = { timeout_seconds = 120 } })
+
+  package       = coalesce(var.package, "${path.module}/../../dist/lambda.zip")
+  package_facts = "${trimsuffix(local.package, ".zip")}.json"
+  is_built      = fileexists(local.package) && fileexists(local.package_facts)
+  package_hash  = local.is_built ? filebase64sha256(local.package) : null
+  built_for     = local.is_built ? jsondecode(file(local.package_facts)) : { python = "3.13", architecture = "x86_64" }
+}
+
+resource "aws_cloudwatch_log_group" "function" {
+  for_each = local.functions
+
+  name              = "/aws/lambda/${var.name}-${each.key}"
+  retention_in_days = var.log_retention_days
+  kms_key_id        = var.kms_key_arn
+  tags              = var.tags
+}
+
+resource "aws_lambda_function" "this" {
+  for_each = local.functions
+
+  function_name    = "${var.name}-${each.key}"
+  handler          = "lambdas.${each.key}.handler"
+  role             = aws_iam_role.function[each.key].arn
+  filename         = local.package
+  source_code_hash = local.package_hash
+  runtime          = "python${local.built_for.python}"
+  architectures    = [local.built_for.architecture]
+  memory_size      = 1024 # for the share of a processor that comes with it
+  timeout          = each.value.timeout_seconds
+  tags             = var.tags
+
+  environment {
+    variables = { NODEWARDEN_SETTINGS = local.settings }
+  }
+
+  logging_config {
+    log_group             = aws_cloudwatch_log_group.function[each.key].name
+    log_format            = "JSON"
+    application_log_level = "INFO"
+    system_log_level      = "WARN"
+  }
+
+  dynamic "vpc_config" {
+    for_each = var.vpc[*]
+
+    content {
+      subnet_ids         = vpc_config.value.subnet_ids
+      security_group_ids = vpc_config.value.security_group_ids
+    }
+  }
+
+  lifecycle {
+    precondition {
+      condition     = local.is_built
+      error_message = "${local.package} or the .json beside it is missing: run `make package`."
+    }
+
+    precondition {
+      condition     = length(base64encode(local.settings)) * 3 / 4 <= 4000
+      error_message = "Lambda holds 4 KB of settings, and these are longer. Drop comments, or match pools by pattern."
+    }
+  }
+
+  depends_on = [aws_iam_role_policy.function, aws_dynamodb_table.state, aws_s3_bucket.evidence]
+}
+
+resource "aws_lambda_event_source_mapping" "this" {
+  for_each = local.queued_functions
+
+  function_name                      = aws_lambda_function.this[each.key].arn
+  event_source_arn                   = aws_sqs_queue.function[each.key].arn
+  batch_size                         = each.value.batch_size
+  maximum_batching_window_in_seconds = each.value.window_seconds
+  function_response_types            = ["ReportBatchItemFailures"]
+
+  # A storm of failures must not use up the account's concurrency.
+  scaling_config {
+    maximum_concurrency = 20
+  }
+}
+
+# A node that is watched for long sends act one delayed message after another, and Lambda would cut that chain.
+resource "aws_lambda_function_recursion_config" "act" {
+  function_name  = aws_lambda_function.this["act"].function_name
+  recursive_loop = "Allow"
+}

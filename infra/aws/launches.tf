@@ -1,0 +1,5 @@
+locals {
+  launch_settings = ""
+  launch_rights   = []
+  launch_rules    = {}
+}

@@ -1,0 +1,34 @@
+output "settings" {
+  description = "The settings file for operators and agents. It holds no secret."
+  value       = local.settings
+}
+
+output "bus_arn" {
+  description = "The bus that takes events and carries decisions."
+  value       = aws_cloudwatch_event_bus.this.arn
+}
+
+output "table_arn" {
+  description = "The table that holds the state."
+  value       = aws_dynamodb_table.state.arn
+}
+
+output "bucket_arn" {
+  description = "The bucket that holds the evidence."
+  value       = aws_s3_bucket.evidence.arn
+}
+
+output "agent_policy_arns" {
+  description = "By pool, the policy to attach to its head node's role."
+  value       = { for pool, policy in aws_iam_policy.agent : pool => policy.arn }
+}
+
+output "operator_policy_arn" {
+  description = "The policy to attach to whoever runs nodewarden's commands."
+  value       = aws_iam_policy.operator.arn
+}
+
+output "function_role_arns" {
+  description = "By function, the role that it runs as."
+  value       = { for name, role in aws_iam_role.function : name => role.arn }
+}

@@ -1,0 +1,97 @@
+# Who may do what. A right has `who` (functions, "agent", "operator"), `actions` and `resources`, and may have
+# `from_mode` (the lowest mode that needs it), `conditions` and `effect`.
+
+locals {
+  modes          = ["observe", "quarantine", "repair"]
+  every_function = keys(local.functions)
+  everyone       = concat(local.every_function, ["agent", "operator"])
+  not_agents     = concat(local.every_function, ["operator"])
+
+  interface_actions = [
+    "ec2:AssignPrivateIpAddresses", "ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface", "ec2:UnassignPrivateIpAddresses",
+  ]
+
+  shared_rights = [
+    {
+      who       = local.not_agents
+      actions   = ["dynamodb:DeleteItem", "dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query"]
+      resources = [local.table_arn]
+    },
+    { who = local.everyone, actions = ["events:DescribeEventBus"], resources = [local.bus_arn] },
+    { who = local.every_function, actions = ["events:PutEvents"], resources = [local.bus_arn] },
+    {
+      # Only the functions may publish the decisions and actions that listeners obey.
+      who        = ["agent", "operator"]
+      actions    = ["events:PutEvents"]
+      resources  = [local.bus_arn]
+      conditions = { "ForAllValues:StringEquals" = { "events:detail-type" = flatten(values(local.routes)) } }
+    },
+    { who = local.not_agents, actions = ["sqs:SendMessage"], resources = ["${local.arn.sqs}:${local.queue_names.act}"] },
+    {
+      who       = local.every_function
+      from_mode = "quarantine"
+      actions   = ["sqs:SendMessage"]
+      resources = [for name in local.agent_names : "${local.arn.sqs}:${name}"]
+    },
+    {
+      who       = ["operator"]
+      actions   = ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:ReceiveMessage"]
+      resources = ["${local.arn.sqs}:${local.dead_letters_name}"]
+    },
+    # Without this, S3 answers "access denied" for a file that is merely absent.
+    { who = ["act", "reconcile", "agent", "operator"], actions = ["s3:ListBucket"], resources = [local.bucket_arn] },
+    { who = ["act", "reconcile", "agent"], actions = ["s3:GetObject", "s3:PutObject"], resources = ["${local.bucket_arn}/evidence/*"] },
+    { who = keys(local.queued_functions), actions = ["s3:PutObject"], resources = ["${local.bucket_arn}/dead-letters/*"] },
+    { who = ["operator"], actions = ["s3:GetObject"], resources = ["${local.bucket_arn}/*"] },
+    { who = ["operator"], actions = ["s3:DeleteObject"], resources = ["${local.bucket_arn}/dead-letters/*"] },
+    {
+      who        = local.everyone
+      actions    = ["kms:Decrypt", "kms:GenerateDataKey"]
+      resources  = var.kms_key_arn[*]
+      conditions = { StringLike = { "kms:ViaService" = "*.${local.region}.*" } }
+    },
+    {
+      who       = local.every_function
+      actions   = concat(local.interface_actions, ["ec2:DescribeNetworkInterfaces", "ec2:DescribeSubnets"])
+      resources = [for _ in var.vpc[*] : "*"]
+    },
+    {
+      # Those are for Lambda, which joins the VPC, and not for the code that it runs.
+      who        = local.every_function
+      effect     = "Deny"
+      actions    = local.interface_actions
+      resources  = [for _ in var.vpc[*] : "*"]
+      conditions = { ArnLike = { "lambda:SourceFunctionArn" = "${local.arn.lambda}:function:${var.name}-*" } }
+    },
+  ]
+
+  log_rights = [
+    for function in local.every_function : {
+      who       = [function]
+      actions   = ["logs:CreateLogStream", "logs:PutLogEvents"]
+      resources = ["${local.arn.logs}:log-group:/aws/lambda/${var.name}-${function}:*"]
+    }
+  ]
+
+  queue_rights = [
+    for function, queue in local.queue_names : {
+      who       = [function]
+      actions   = ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
+      resources = ["${local.arn.sqs}:${queue}"]
+    }
+  ]
+
+  rights = [
+    for right in flatten([local.shared_rights, local.log_rights, local.queue_rights, local.launch_rights, local.batch_rights]) :
+    right if length(right.resources) > 0 && index(local.modes, try(right.from_mode, "observe")) <= index(local.modes, var.mode)
+  ]
+
+  statements = {
+    for who in local.everyone : who => [
+      for right in local.rights : merge(
+        { Effect = try(right.effect, "Allow"), Action = right.actions, Resource = right.resources },
+        try({ Condition = right.conditions }, {}),
+      ) if contains(right.who, who)
+    ]
+  }
+}
