@@ -16,7 +16,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# No test may find real credentials or ask a metadata address for any. An endpoint that a test forgets to set is dead.
+# No test may find real credentials or ask a metadata address for any.
+# An endpoint that a test forgets to set is dead.
 for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "ARM_", "GOOGLE_"))]:
     del os.environ[name]
 os.environ |= {

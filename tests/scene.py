@@ -165,3 +165,9 @@ def quarantined(node="n0", size=10, **settings):
     scene.wait(20)
     assert scene.state(name_of(node)) == "quarantined"
     return scene
+
+
+def checks(result, enforced=True, detail="No module named 'tqdm'", **fields):
+    """A gate's report."""
+    found = {"name": "import tqdm", "result": result, "detail": detail}
+    return {"result": result, "enforced": enforced, "checks": [found], **fields}

@@ -1,4 +1,4 @@
-"""The package works away from its checkout. Its dependencies are copied from this environment, not fetched."""
+"""The package works away from its checkout. Its dependencies are copied from here, not fetched."""
 
 import json
 import shutil

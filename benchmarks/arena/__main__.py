@@ -19,7 +19,8 @@ def show(results: dict[str, dict[str, Counter[str]]]) -> None:
     if ours := totals.get("nodewarden"):
         days = ours["node_days"]
         print(
-            f"nodewarden: {ours['lost']} tasks lost, {ours['futile_reruns']} futile reruns in {ours['runs']} runs"
+            f"nodewarden: {ours['lost']} tasks lost,"
+            f" {ours['futile_reruns']} futile reruns in {ours['runs']} runs"
         )
         for wrong in ("wrong_holds", "wrong_quarantines"):
             rate = 1000 * ours[wrong] / days

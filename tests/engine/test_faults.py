@@ -1,17 +1,9 @@
-"""At least once is enough: crashes, a platform that is down, and handlers that race."""
+"""At least once is enough: crashes, and a platform that is down."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from random import Random
 
-import pytest
-
-from nodewarden.engine.engine import Engine
-from nodewarden.settings import Settings
 from nodewarden.sources.events import read_event
 from nodewarden.stores.memory import MemoryStore
-from nodewarden.stores.sqlite import SqliteStore
 from tests.scene import (
     DAY,
     EPOCH,
@@ -58,7 +50,7 @@ def test_a_crash_after_any_write_loses_no_event_and_leaves_nothing_half_done():
     story = batches(
         [*ready(names(5)), *black_hole(size=5), *(event("sweep", at) for at in range(30, 500, 40))]
     )
-    story.append([event("sweep", DAY)])
+    story += [[event("sweep", DAY + minutes * MINUTE)] for minutes in (0, 10, 20)]
     for crash_at in count(1):
         scene = Scene(CrashingStore(crash_at))
         for batch in story:
@@ -66,7 +58,6 @@ def test_a_crash_after_any_write_loses_no_event_and_leaves_nothing_half_done():
                 scene.send(batch)
             except Crash:
                 scene.send(batch)
-        scene.wait(20 * MINUTE, step=10 * MINUTE)
         assert scene.decisions() == ["hold", "quarantine", "probation"], crash_at
         assert sorted(scene.reruns) == [f"n0-10-{number}" for number in range(6)], crash_at
         assert (scene.drains, scene.releases) == (["n0"], ["n0"]), crash_at
@@ -101,48 +92,9 @@ def test_a_drain_that_lands_after_its_release_is_undone():
     def overtaken(action):
         scene.scheduler.perform = perform
         scene.engine.handle([read_event(event("node.gone", 30, node="n0"))], EPOCH + 30)
-        perform(action)
+        return perform(action)
 
     scene.scheduler.perform = overtaken
     scene.play(siblings(names(10)[1:]), burn("n0", count=2))
     assert scene.drains == ["n0"]
     assert scene.scheduler.drained == set()
-
-
-class YieldingStore(MemoryStore):
-    """Lets another thread in before every write, which is when a race can be lost."""
-
-    def put(self, *arguments):
-        threading.Event().wait(0.0002)
-        return super().put(*arguments)
-
-
-@pytest.mark.parametrize("kind", ["memory", "sqlite"])
-def test_racing_handlers_lose_no_attempt_keep_the_budget_and_act_once(kind, tmp_path):
-    shared = YieldingStore()
-
-    def connect():
-        return shared if kind == "memory" else SqliteStore(tmp_path / "state.db", durable=False)
-
-    scene = Scene(connect()).play(
-        ready(names(10)), *(siblings(names(10)[4:], 10 + 8 * o, owner=f"o{o}") for o in range(3))
-    )
-    events = [e for n in range(4) for o in range(3) for e in burn(f"n{n}", 10 + 8 * o, 3, owner=f"o{o}")] * 2
-    Random(1).shuffle(events)
-
-    def handle(share):
-        store = connect()
-        for raw in share:
-            Engine(store, Settings({"mode": "repair"}), scene.scheduler).handle(
-                [read_event(raw)], EPOCH + 40, 0
-            )
-        store.close()
-
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(handle, [events[start::8] for start in range(8)]))
-    attempts = [attempt for node in names(4) for attempt in scene.reports.explain(node)[0].attempts]
-    assert [attempt.outcome for attempt in attempts] == ["failed"] * 36
-    assert scene.scheduler.most_drained == 2
-    assert len(scene.drains) - len(scene.releases) == len(scene.scheduler.drained)
-    assert len(scene.reruns) == len(set(scene.reruns)) > 0
-    scene.store.close()

@@ -17,7 +17,7 @@ def test_bad_nodes_are_one_incident_that_names_what_only_they_share():
     scene = bad_image()
     (incident,) = scene.reports.incidents()
     assert (incident.is_fleet, incident.nodes) == (True, ("n0", "n1", "n2"))
-    assert incident.summary == "3 nodes were quarantined, and they share image v2."
+    assert incident.summary == "3 nodes were found faulty, and they share image v2."
     assert scene.scheduler.drained == {"n0", "n1", "n2"}
 
 
@@ -38,10 +38,11 @@ def test_it_closes_when_a_new_node_of_the_same_kind_works():
     )
 
 
-def test_it_closes_when_the_pool_goes():
+def test_it_closes_when_the_pool_has_gone_and_is_not_just_between_two_tries():
     scene = bad_image()
     scene.send([event("node.gone", scene.now + 1, node=node) for node in names(20)]).wait(10)
-    assert scene.reports.incidents() == []
+    assert len(scene.reports.incidents()) == 1
+    assert scene.wait(HOUR, step=10 * MINUTE).reports.incidents() == []
 
 
 def test_a_storm_closes_when_it_has_stopped_and_the_next_is_another_incident():
@@ -58,3 +59,11 @@ def test_pools_of_one_family_share_their_incidents():
         return len(Scene(**settings).play(*storms).reports.incidents())
 
     assert (incidents(), incidents(pools={"ci-*": {"family": "ci"}})) == (2, 1)
+
+
+def test_an_error_text_that_follows_its_failure_reaches_the_node_and_the_incident():
+    text = "No module named 'tqdm'"
+    scene = Scene().play(*(burn(node) for node in names(10)))
+    scene.send([raw for node in names(10) for raw in burn(node, message=text)])
+    assert {attempt.message for attempt in scene.reports.explain("n0")[0].attempts} == {text}
+    assert [incident.message for incident in scene.reports.incidents()] == [text]

@@ -101,7 +101,8 @@ def test_every_drain_ends_and_none_is_repeated(history):
     assert scene.reports.pools()[0].out == 0
     assert len(scene.reruns) == len(set(scene.reruns))
     for node in set(history[0]) - handed_over:
-        told = [isinstance(a, Drain) for a in scene.scheduler.actions if getattr(a, "node", None) == node]
+        about_it = [action for action in scene.scheduler.actions if getattr(action, "node", None) == node]
+        told = [isinstance(action, Drain) for action in about_it if not getattr(action, "renews", False)]
         assert told == [True, False] * (len(told) // 2)
 
 

@@ -261,3 +261,10 @@ def test_later_controls_clear_a_quarantined_node():
         at += 3
     assert scene.wait(60).state("n0") == "serving"
     assert scene.releases == ["n0"]
+
+
+def test_a_failure_that_its_sender_excuses_is_never_a_strike():
+    scene = Scene().play(
+        ready(names(10)), siblings(names(10)[1:]), burn("n0", reason="launch_failure", excused=True)
+    )
+    assert scene.wait(90).decisions() == []

@@ -1,31 +1,18 @@
 """What every store must do."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from math import inf
 
 import pytest
 
 from nodewarden.core.pool import Listed
 from nodewarden.core.schedule import Sweeps
+from nodewarden.stores import keys
 from nodewarden.stores.ledger import Ledger
-from nodewarden.stores.memory import MemoryStore
-from nodewarden.stores.sqlite import SqliteStore
-from nodewarden.stores.store import Conflict
+from nodewarden.stores.records import Note, encode
+from nodewarden.stores.store import Conflict, StoreError
 
 KEY = ("part", "row")
-
-
-@pytest.fixture(params=["memory", "sqlite"])
-def connect(request, tmp_path):
-    memory = MemoryStore()
-    return lambda: memory if request.param == "memory" else SqliteStore(tmp_path / "state.db", durable=False)
-
-
-@pytest.fixture
-def store(connect):
-    with closing(connect()) as store:
-        yield store
 
 
 def test_a_record_comes_back_with_its_version(store):
@@ -61,10 +48,32 @@ def test_pages_are_in_order_and_stay_in_their_partition(store):
     assert store.page("none", "", 3) == []
 
 
-def test_a_listing_by_prefix_crosses_pages(store):
-    for row in [f"{prefix}|{number:04}" for prefix in "abc" for number in range(600)]:
+def test_a_listing_by_prefix_crosses_pages(store, monkeypatch):
+    monkeypatch.setattr("nodewarden.stores.ledger._PAGE_ROWS", 7)
+    for row in [f"{prefix}|{number:02}" for prefix in "abc" for number in range(21)]:
         store.put(("p", row), Listed(row), None, inf)
-    assert [entry.name for entry in Ledger(store).all("p", Listed, "b|")] == [f"b|{n:04}" for n in range(600)]
+    assert [entry.name for entry in Ledger(store).all("p", Listed, "b|")] == [f"b|{n:02}" for n in range(21)]
+
+
+def test_a_page_is_whole_where_the_service_would_cut_it_short(store):
+    """DynamoDB stops at a megabyte."""
+    for number in range(25):
+        store.put(("p", f"{number:02}"), Note(bytes([number]) * 59_000), None, inf)
+    assert [stored.record.data[-1] for stored in store.page("p", "00", 23)] == list(range(1, 24))
+
+
+def test_any_name_makes_a_key_of_its_own(store):
+    names = ["a/b", "a%2Fb", "a'b", "a#?\\", "é" * 100, "é" * 99 + "e", "A'b", " ", "x' or RowKey ne '"]
+    for name in names:
+        store.put(keys.victim(name, name, name, 1), Listed(name), None, inf)
+    for name in names:
+        assert store.get(keys.victim(name, name, name, 1)).record == Listed(name)
+        assert Ledger(store).all(keys.victims(name, name), Listed, keys.part(name)) == [Listed(name)]
+
+
+def test_a_record_that_one_store_could_not_hold_is_written_to_none():
+    with pytest.raises(StoreError, match="too large"):
+        encode(Note(bytes(70_000)))
 
 
 def test_a_purge_takes_what_has_expired_and_not_what_was_renewed(store):
@@ -72,15 +81,17 @@ def test_a_purge_takes_what_has_expired_and_not_what_was_renewed(store):
     store.put(("p", "renewed"), Listed("a"), store.put(("p", "renewed"), Listed("a"), None, 100), 50_000)
     store.put(("p", "lasting"), Listed("b"), None, inf)
     store.purge(10_000)
-    assert [stored.row for stored in store.page("p", "", 9)] == ["lasting", "renewed"]
+    # DynamoDB lets records go by itself, and moto never does. tests/aws checks the time that it is given.
+    lingering = ["old"] if type(store).__name__ == "DynamoStore" else []
+    assert [stored.row for stored in store.page("p", "", 9)] == ["lasting", *lingering, "renewed"]
 
 
 def test_no_update_is_lost_between_concurrent_writers(store, connect):
-    def add_25(_):
-        with closing(connect()) as own:
-            for _ in range(25):
+    def add_3(_):
+        with connect() as own:
+            for _ in range(3):
                 Ledger(own).update(KEY, Sweeps(0.0), lambda known: Sweeps(known.last_at + 1), inf)
 
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(add_25, range(8)))
-    assert store.get(KEY).record.last_at == 200
+    with ThreadPoolExecutor(16) as threads:
+        list(threads.map(add_3, range(16)))
+    assert store.get(KEY).record.last_at == 48

@@ -59,7 +59,8 @@ def _figures(outcome: Outcome) -> dict[str, int]:
 def _show(reports: Reports, watched: Outcome, unwatched: Outcome, path: Path) -> None:
     say(f"A simulated pool of {len(story.NODES)} nodes, watched by the real engine", "bold")
     say(
-        f"{story.BROKEN_NODE} came up without a Python module, and looks healthy. One user's array has a typo."
+        f"{story.BROKEN_NODE} came up without a Python module, and looks healthy."
+        " One user's array has a typo."
     )
     heading("What happened")
     table(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 # "failed" is a strike. "excused" is an ending that no node is blamed for, such as a time limit.
 Outcome = Literal["running", "failed", "excused", "succeeded"]
@@ -55,12 +55,15 @@ def merge(one: Attempt, other: Attempt) -> Attempt:
     """Two reports of one attempt as one. Their order makes no difference."""
     if one == other:
         return one
-    if one.outcome == other.outcome:
-        lesser, greater = sorted((one, other), key=lambda attempt: repr(astuple(attempt)))
-    elif _PRECEDENCE[one.outcome] < _PRECEDENCE[other.outcome]:
-        lesser, greater = one, other
-    else:
-        lesser, greater = other, one
+    lesser, greater = sorted((one, other), key=lambda a: (_PRECEDENCE[a.outcome], a.ended or 0.0, a.width))
+    if one.outcome == other.outcome:  # the error text may follow in a report of its own
+        codes = [attempt.exit_code for attempt in (one, other) if attempt.exit_code is not None]
+        greater = replace(
+            greater,
+            exit_code=max(codes, default=None),
+            message=max(one.message, other.message),
+            points_at_node=one.points_at_node or other.points_at_node,
+        )
     starts = [attempt.started for attempt in (one, other) if attempt.started is not None]
     return replace(
         greater,

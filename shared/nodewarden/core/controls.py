@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from math import exp, inf, lgamma, log
 from statistics import median
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -28,6 +29,13 @@ _PROVING_SECONDS = 3.0
 
 
 _Vote = tuple[Control, float, float]  # how far it died alike, and how far it lived
+
+
+class Reputation(NamedTuple):
+    """What else is known of the node on which a control died."""
+
+    trust: float
+    failing_since: float = inf  # the controls are a sample, which may miss its first deaths
 
 
 class Tally(Struct, frozen=True):
@@ -96,37 +104,36 @@ def tally(
     controls: Iterable[Control],
     failure: Attempt,
     trouble: tuple[float, float],
-    trust_in: Callable[[Control], float],
+    reputation_of: Callable[[Control], Reputation],
     heard_until: float,
     *,
     mixed: bool = False,
 ) -> Tally:
     """`trouble` is when the failures started. `mixed` says that the controls are of many workloads."""
     votes = _votes(controls, failure, heard_until, mixed)
-    deaths = [(control, died, trust_in(control)) for control, died, _ in votes if died and trust_in(control)]
+    deaths = [(c, died, known) for c, died, _ in votes if died and (known := reputation_of(c)).trust]
     alike = [control for control, _, _ in deaths if died_alike(control.attempt, failure) > 0.5]
     deaths_on = Counter(control.node for control in alike)
     sure = sure_since = doubted = died_before = 0.0
     failing_since: dict[str, float] = {}
-    for control, died, trusted in deaths:
+    for control, died, known in deaths:
         node, started = control.node, control.attempt.at
-        died_before += died * trusted * (started < trouble[0] - MINUTE)
-        if trusted == TRUST_WORKING or deaths_on[node] < 2:
-            sure += died * max(trusted, TRUST_ONCE)
-            sure_since += died * max(trusted, TRUST_ONCE) * (started >= trouble[0])
+        died_before += died * known.trust * (started < trouble[0] - MINUTE)
+        if known.trust == TRUST_WORKING or deaths_on[node] < 2:
+            sure += died * max(known.trust, TRUST_ONCE)
+            sure_since += died * max(known.trust, TRUST_ONCE) * (started >= trouble[0])
         else:
-            doubted += died * trusted
-            failing_since[node] = min(started, failing_since.get(node, inf))
+            doubted += died * known.trust
+            failing_since[node] = min(started, failing_since.get(node, known.failing_since))
     # What started before the other nodes began to fail too does not show that they were the only ones.
     began = max(trouble[0], median(failing_since.values()) - 1 if failing_since else -inf)
-    lived = sum(lived for _, _, lived in votes)
     during = sum(lived for control, _, lived in votes if began <= control.attempt.at <= trouble[1])
     after = sum(lived for control, _, lived in votes if control.attempt.at > max(began, trouble[1]))
     # Where good nodes failed too, what lived afterwards may only show that the trouble has passed.
     meanwhile = during + after * max(0.0, 1 - sure_since / PER_NODE)
     if not mixed:  # that an owner's other workloads live is no reason to doubt where this one died
         doubted -= max(0.0, doubted - DOUBTED_DEATHS) * min(1.0, meanwhile / PER_NODE)
-    return Tally(sure + doubted, lived, meanwhile, died_before, tuple(alike))
+    return Tally(sure + doubted, sum(lived for _, _, lived in votes), meanwhile, died_before, tuple(alike))
 
 
 def _votes(controls: Iterable[Control], failure: Attempt, heard_until: float, mixed: bool) -> list[_Vote]:

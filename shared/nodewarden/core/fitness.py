@@ -23,6 +23,9 @@ class Fitness(Struct, frozen=True, omit_defaults=True):
         failed_at = _at(self.failed, machine)
         return self.failed if failed_at > max(since, _at(self.passed, machine)) else None
 
+    def has_passed(self, machine: Machine) -> bool:
+        return _at(self.passed, machine) > -inf
+
     def has_mended(self, machine: Machine, since: float) -> bool:
         """A pass alone proves nothing: the checks may be blind to the fault. After a failure it does."""
         return since < _at(self.failed, machine) < _at(self.passed, machine)

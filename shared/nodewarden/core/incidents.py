@@ -44,6 +44,7 @@ class Incident(Struct, frozen=True, tag="incident"):
     exit_code: int | None = None
     message: str = ""
     shared: tuple[tuple[str, str], ...] = ()
+    at_boot: bool = False  # its machines failed their checks without ever having worked
     closed_at: float | None = None
     closed_because: str = ""
 
@@ -57,9 +58,14 @@ class Incident(Struct, frozen=True, tag="incident"):
         if self.kind in ("blockage", "notice"):
             return f"{self.subject.rstrip('.')}."
         if self.kind == "nodes":
-            return f"Machines of {nodes} were found faulty, and they share {self.subject}."
+            several = len(self.nodes) >= _INCIDENT_NODES
+            who = nodes if several else f"Several machines, under the names of {nodes},"
+            return f"{who} were found faulty, and they share {self.subject}."
         if self.kind == "outage":
-            return f"Several owners' tasks fail on every node that starts them (at least {nodes}). Look at what all nodes share."
+            return (
+                f"Several owners' tasks fail on every node that starts them (at least {nodes})."
+                " Look at what all nodes share."
+            )
         if self.kind == "owner" or self.subject.startswith("?"):
             whose = f"The tasks of {self.owner or 'an unknown owner'} fail"
         else:
@@ -72,6 +78,7 @@ class Suspect(Struct, frozen=True, array_like=True):
     at: float
     traits: tuple[tuple[str, str], ...]
     instance: str = ""  # a name whose replacements keep failing counts once for each
+    at_boot: bool = False
 
 
 class Suspects(Struct, frozen=True, tag="suspects"):
@@ -104,9 +111,13 @@ def blank(sighting: Incident) -> Incident:
 def continued(known: Incident, sighting: Incident) -> Incident:
     """An incident with one more sighting in it. Most change nothing, which spares the write."""
     nodes = _some([*known.nodes, *sighting.nodes])
-    if len(nodes) == len(known.nodes) and sighting.last_at < known.last_at + MINUTE:
+    message = known.message or sighting.message
+    if (len(nodes), message) == (
+        len(known.nodes),
+        known.message,
+    ) and sighting.last_at < known.last_at + MINUTE:
         return known
-    return replace(known, nodes=nodes, last_at=max(known.last_at, sighting.last_at))
+    return replace(known, nodes=nodes, message=message, last_at=max(known.last_at, sighting.last_at))
 
 
 def closed(incident: Incident, now: float, because: str) -> Incident:
@@ -124,7 +135,8 @@ def with_suspect(suspects: Suspects, node: Node) -> Suspects:
         errors = Counter(f"{f.name}: {f.detail}" for f in node.unfit.checks.findings if f.result == "fail")
     traits = (*node.labels, *(("error", message) for message, _ in errors.most_common(1)))
     at = node.standing.since if node.standing.out else node.decision.at
-    suspect = Suspect(node.name, at, traits, short_id(node.machine.instance))
+    at_boot = node.unfit is not None and node.worked_at == -inf and not node.fitness.has_passed(node.machine)
+    suspect = Suspect(node.name, at, traits, short_id(node.machine.instance), at_boot)
     same = [
         known for known in suspects.recent if (known.node, known.instance) == (node.name, suspect.instance)
     ]
@@ -154,14 +166,21 @@ def of_suspects(family: str, pool: str, suspects: Suspects, healthy: Sequence[No
         shared, subject = (), "the time at which they broke"
     if len(group) < _INCIDENT_NODES:
         return None
-    return Incident(
-        family, pool, "nodes", subject, latest.at, latest.at, _some(s.node for s in group), shared=shared
+    nodes, at_boot = _some(s.node for s in group), all(s.at_boot for s in group)
+    incident = Incident(
+        family, pool, "nodes", subject, latest.at, latest.at, nodes, shared=shared, at_boot=at_boot
     )
+    return None if at_boot and any(is_disproved_by(incident, node) for node in healthy) else incident
+
+
+def without_suspects(suspects: Suspects, incident: Incident) -> Suspects:
+    return Suspects(tuple(suspect for suspect in suspects.recent if suspect.node not in incident.nodes))
 
 
 def has_worked(node: Node, now: float) -> bool:
     running = (attempt for attempt in node.own_attempts() if attempt.outcome == "running")
-    return node.worked_at > -inf or any(now - attempt.at > _WORKING_SECONDS for attempt in running)
+    has_run = node.worked_at > -inf or any(now - attempt.at > _WORKING_SECONDS for attempt in running)
+    return has_run and not node.unfit
 
 
 def has_recovered(outage: Incident, latest: Sequence[Control], now: float) -> bool:
@@ -177,7 +196,12 @@ def has_recovered(outage: Incident, latest: Sequence[Control], now: float) -> bo
 
 
 def is_disproved_by(incident: Incident, node: Node) -> bool:
-    """Whether a new machine, with the labels that the bad ones shared, has run a task well."""
-    labels = [trait for trait in incident.shared if trait[0] != "error"]
-    is_new = max(node.labelled_at, node.machine.named_since) > incident.last_at
-    return is_new and node.worked_at > incident.last_at and all(label in node.labels for label in labels)
+    """Whether a new machine, with the labels that the bad ones shared, has proved healthy."""
+    if not all(trait in node.labels for trait in incident.shared if trait[0] != "error"):
+        return False
+    appeared = max(node.labelled_at, node.machine.named_since)
+    if incident.at_boot:
+        # Where only some boots fail, a replacement is likely to work.
+        is_sound = node.fitness.has_passed(node.machine) or node.worked_at > -inf
+        return is_sound and not node.unfit and appeared > incident.last_at - _SAME_TIME_SECONDS
+    return appeared > incident.last_at and node.worked_at > incident.last_at

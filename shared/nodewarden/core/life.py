@@ -77,7 +77,7 @@ def next_move(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move 
     if _first_tasks_are_undecided(node, verdict, now):
         if standing.state == "held":
             return None
-        remark = f"{node.name} has taken its first tasks since its quarantine, and gets no more until they have lived."
+        remark = f"{node.name} gets no more tasks until its first since the quarantine have lived."
         return Move(
             replace(standing, state="held", since=now, until=now + policy.hold_seconds),
             "hold",
@@ -105,7 +105,7 @@ def given_way(node: Node, because: str, now: float) -> Move:
 
 
 def _first_tasks_are_undecided(node: Node, verdict: Verdict, now: float) -> bool:
-    """A node on probation that fills up at once has a queue behind it. Waiting for a failure would feed it more."""
+    """A node on probation that fills up at once has a queue behind it, which waiting would feed to it."""
     standing = node.standing
     if not standing.on_probation or standing.kills_within > QUICK_SECONDS or now >= standing.until:
         return False
@@ -298,8 +298,10 @@ def next_look(node: Node, verdict: Verdict, now: float) -> float:
         moments.append(standing.since + MINUTE)  # in case its handler died before every victim was rerun
     if standing.state == "probation":
         moments.append(standing.since + PROBATION_SECONDS)
-    if standing.refused:
-        moments.append(now + MINUTE)
+    if standing.refused and node.decision:
+        # A bad image can leave thousands of nodes waiting for a place.
+        waited = now - node.decision.at if node.unfit else 0.0
+        moments.append(now + min(max(MINUTE, waited / 2), HOUR / 4))
     if _enough_failures(standing, verdict) and (
         standing.out or verdict.streak > 1 or verdict.odds >= WATCH_ODDS
     ):

@@ -78,8 +78,12 @@ def current_machine(instances: tuple[Instance, ...]) -> Machine:
     last_sign = max(current.last_task, current.last_ready, unnamed.last_task, unnamed.last_ready)
     # Merely learning the id of the only machine that the name has had does not make it a new one.
     is_new = len(named) > 1 or (current is not unnamed and current.first_ready < inf)
+    # What runs under the name of an instance that has gone is another machine, whose id is not yet known.
+    is_unknown = (
+        max(current.last_task, current.last_ready) < current.gone < max(unnamed.last_task, unnamed.last_ready)
+    )
     return Machine(
-        instance=current.id,
+        instance="" if is_unknown else current.id,
         # Within one tick of the clock, a ready event is taken to follow the departure.
         present=last_sign > gone or max(current.last_ready, unnamed.last_ready) >= gone,
         booted_after=gone,

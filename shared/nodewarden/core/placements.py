@@ -1,4 +1,4 @@
-"""Which node an instance is. A cloud reports an instance's end by its id alone, maybe before any node has it."""
+"""Which node an instance is. A cloud reports its end by its id alone, maybe before any node has it."""
 
 from collections.abc import Iterable
 from math import inf

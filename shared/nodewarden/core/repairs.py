@@ -27,6 +27,7 @@ def next_repair(node: Node, policy: Policy, now: float) -> Move | None:
         return Move(standing, "reboot", remark, on_evidence=False)
     remark = (
         f"{node.name} has been quarantined for {spoken(now - standing.since)}, and nothing has cleared it."
+        " It is to be replaced once it is empty."
     )
     return Move(replace(standing, replacing=True), "replace", remark, on_evidence=False)
 

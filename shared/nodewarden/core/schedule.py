@@ -9,7 +9,7 @@ DueKind = Literal["node", "task", "decision"]
 
 
 class Due(Struct, frozen=True, tag="due"):
-    """Look at a node, a rerun or a decision again. Written before the state that needs it, so a stale one is normal."""
+    """Look again. It is written before the state that needs it, so a stale one is normal."""
 
     at: float
     pool: str

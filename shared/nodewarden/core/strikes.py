@@ -1,6 +1,7 @@
 """Weighs each of a node's failures against its controls."""
 
 from collections.abc import Iterable, Sequence
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from nodewarden.core.case import Case, flood_began
 from nodewarden.core.controls import (
     SAME_MOMENT_SECONDS,
     TRUST_WORKING,
+    Reputation,
     Tally,
     chance_of_failing,
     died_alike,
@@ -76,8 +78,8 @@ class _Scales:
         )
         cousins = self._fair(control for control in found["owner"] if control.attempt.group != failure.group)
         strangers = self._fair(found["pool"])
-        of_workload = tally(siblings, failure, trouble, self._trust, heard_until)
-        of_owner = tally(cousins, failure, trouble, self._trust, heard_until, mixed=True)
+        of_workload = tally(siblings, failure, trouble, self._reputation, heard_until)
+        of_owner = tally(cousins, failure, trouble, self._reputation, heard_until, mixed=True)
 
         earlier = [a for a in self.own if (a.at, a.key) < (failure.at, failure.key)]
         same = [a for a in earlier if a.group == failure.group]
@@ -141,6 +143,10 @@ class _Scales:
             ):
                 found[key] = control
         return list(found.values())
+
+    def _reputation(self, control: Control) -> Reputation:
+        node = self.case.others.get(control.node)
+        return Reputation(self._trust(control), node.failing_since if node else inf)
 
     def _trust(self, control: Control) -> float:
         key = control.node, control.attempt.task

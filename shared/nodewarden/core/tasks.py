@@ -56,9 +56,9 @@ def with_runs(task: Task, reports: Iterable[Run], rerunnable: bool) -> Task:
 
 
 def has_ended(task: Task, attempt: Attempt) -> bool:
-    return any(
-        run.attempt.number == attempt.number and run.attempt.ended == attempt.ended for run in task.runs
-    )
+    """Whether the task's record already says all this of how the attempt ended."""
+    ending = attempt.number, attempt.ended, attempt.message
+    return any((run.attempt.number, run.attempt.ended, run.attempt.message) == ending for run in task.runs)
 
 
 def may_rerun(task: Task, failure: Attempt) -> bool:

@@ -54,7 +54,7 @@ class Handlers:
         return outcome
 
     def reconcile(self, seconds: float) -> Outcome:
-        """The sweep, which starts nothing new after `seconds`. It never raises: `errors` counts what failed."""
+        """The sweep. It starts nothing new after `seconds`, and counts errors instead of raising."""
         metrics, start = Metrics(), self._clock()
 
         def deliver(events: Sequence[Document]) -> None:
@@ -90,7 +90,7 @@ class Handlers:
     def _isolating(
         self, handle: Callable[[Messages, Metrics], None], messages: Messages, outcome: Outcome
     ) -> None:
-        """An outage fails the whole batch. Anything else may be one message's doing, so each is tried alone."""
+        """An outage fails the batch. Anything else may be one message's doing, so each is tried alone."""
         try:
             handle(messages, outcome.metrics)
         except Exception as error:
@@ -112,7 +112,10 @@ class Handlers:
         for adapter in self._adapters if events else ():
             events = adapter.resolve(events)
         self._file(events, metrics)
-        for payload, _, problem in readings:
+        # A payload may repeat old facts beside the new one that it was sent for.
+        lags = (now - reading.time for reading in readings if reading.events)
+        metrics.lag_seconds = max([metrics.lag_seconds, *lags])
+        for payload, _, problem, _ in readings:
             if isinstance(problem, BadEvent):
                 self._cloud.dead_letters.add(_text(payload), str(problem))
                 metrics.dead_letters += 1
@@ -134,7 +137,6 @@ class Handlers:
 
             hooks.follow_up(self._cloud.store, self._settings, launches, self._clock)
         metrics.events += len(events)
-        metrics.lag_seconds = max(metrics.lag_seconds, now - min(event.time for event in events))
 
     def _sweep_launches(self, has_time: Callable[[], bool]) -> None:
         from nodewarden.launches import hooks
@@ -167,8 +169,7 @@ class Handlers:
 
 
 def _timely(reading: Reading, now: float) -> Reading:
-    causes = (from_the_future(read_event(event), now) for event in reading.events)
-    cause = next(filter(None, causes), None)
+    cause = from_the_future(reading.time, now)
     return Reading(reading.payload, [], BadEvent(cause)) if cause else reading
 
 

@@ -6,7 +6,7 @@ from nodewarden.engine.invocation import Trail
 
 
 class Metrics(Struct):
-    """Of one invocation. All are counts but the lag, which is that of the oldest event."""
+    """Of one invocation. All are counts but the lag, which is the longest that an event took to arrive."""
 
     events: int = 0
     lag_seconds: float = 0.0

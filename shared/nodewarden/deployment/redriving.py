@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from nodewarden.deployment.work import read_work
-from nodewarden.services.cloud import Cloud
+from nodewarden.services.cloud import Cloud, EventRejected
 from nodewarden.sources.envelopes import read_message
 from nodewarden.sources.events import BadEvent
 
@@ -26,7 +26,10 @@ def redrive_letters(cloud: Cloud, now: float, *, dry: bool, discard: bool) -> It
         else:
             result = Redriven("sent", letter.reason, letter.body)
         if not dry and result.fate == "sent":
-            cloud.work.send(letter.body)
+            try:
+                cloud.work.send(letter.body)
+            except EventRejected as error:
+                result = Redriven("kept", str(error), letter.body)
         if not dry and result.fate != "kept":
             cloud.dead_letters.remove(letter)
         yield result

@@ -53,10 +53,10 @@ def handle_in_event_time(engine: Engine, events: Sequence[Event], complain: Comp
 
 
 def from_the_future(
-    event: Event, now: float, margin: float = _CLOCK_SKEW_SECONDS, advice: str = _CHECK_THE_CLOCK
+    time: float, now: float, margin: float = _CLOCK_SKEW_SECONDS, advice: str = _CHECK_THE_CLOCK
 ) -> str | None:
     """The complaint, if there is one."""
-    return f"time: {spoken(event.time - now)} in the future; {advice}" if event.time > now + margin else None
+    return f"time: {spoken(time - now)} in the future; {advice}" if time > now + margin else None
 
 
 def _not_after(
@@ -64,7 +64,7 @@ def _not_after(
 ) -> list[Event]:
     kept = []
     for event in events:
-        if complaint := from_the_future(event, now, margin, advice):
+        if complaint := from_the_future(event.time, now, margin, advice):
             complain(complaint)
         else:
             kept.append(event)

@@ -47,7 +47,7 @@ class Engine:
     def handle(self, events: Sequence[Event], now: float, expected_by: float | None = None) -> Trail:
         """An event from before `expected_by` (by default `now`) has come late."""
         call = self._call(now)
-        cases = _take(call, events, now if expected_by is None else expected_by)
+        cases = _take(call, events, expected_by)
         visit_due(call, cases)
         last = (call.ledger.get(keys.SWEEPS, Sweeps) or Sweeps()).last_at
         asked = any(isinstance(event, Sweep) and event.time > last for event in events)
@@ -55,9 +55,9 @@ class Engine:
             sweep(call, cases)
         return call.trail
 
-    def take(self, events: Sequence[Event], now: float) -> Trail:
+    def take(self, events: Sequence[Event], now: float, expected_by: float | None = None) -> Trail:
         call = self._call(now)
-        _take(call, events, now)
+        _take(call, events, expected_by)
         return call.trail
 
     def visit(self, markers: Sequence[Due], now: float) -> Trail:
@@ -86,7 +86,8 @@ class Engine:
         return Invocation(Ledger(self.store), self.settings, self.platform, now, self._announce)
 
 
-def _take(call: Invocation, events: Sequence[Event], expected_by: float) -> Cases:
+def _take(call: Invocation, events: Sequence[Event], expected_by: float | None) -> Cases:
+    expected_by = call.now if expected_by is None else expected_by
     by_pool: dict[str, list[TaskReport | NodeEvent]] = defaultdict(list)
     launches, confirmations = [], []
     for event in events:

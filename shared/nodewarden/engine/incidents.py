@@ -1,6 +1,7 @@
 """Opens, continues and closes incidents."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import inf
 
 from msgspec.structs import replace
@@ -32,7 +33,7 @@ def note_failures(call: Invocation, pool: str, failures: Sequence[TaskReport]) -
         alike.setdefault(kind, []).append(report)
     in_a_storm: set[tuple[str, int]] = set()
     for reports in alike.values():
-        failure = reports[0].attempt
+        failure = max((report.attempt for report in reports), key=lambda attempt: bool(attempt.message))
         found = {level: _sample(call, pool, level, subject, failure) for level, subject in subjects(failure)}
         kind_of: incidents.Kind
         if is_outage(found["pool"], failure, heard_until):
@@ -78,8 +79,14 @@ def note_quarantine(call: Invocation, node: Node) -> None:
         return
     members = call.ledger.page(keys.members(node.pool), Listed, "", _NODES_COMPARED)
     others = [call.node(node.pool, member.name) for _, member in members]
+    # Passing checks says nothing of a fault that only tasks have shown.
     healthy = [
-        other for other in others if other.state == "serving" and incidents.has_worked(other, call.now)
+        other
+        for other in others
+        if other.state == "serving"
+        and (
+            incidents.has_worked(other, call.now) or (node.unfit and other.fitness.has_passed(other.machine))
+        )
     ]
     if incident := incidents.of_suspects(family, node.pool, suspects, healthy):
         _note(call, incident)
@@ -103,13 +110,18 @@ def note_trouble(call: Invocation, trouble: PoolTrouble) -> None:
             _close(call, known, "The platform says that it is over.")
 
 
-def note_first_success(call: Invocation, node: Node) -> None:
+def note_sound_node(call: Invocation, node: Node) -> None:
+    """The machine has passed its checks, or run a task well, for the first time."""
     if node.labelled_at > -inf:
         for incident in call.ledger.all(
             keys.OPEN_INCIDENTS, Incident, keys.incidents_of(call.family(node.pool)) + "nodes|"
         ):
             if incidents.is_disproved_by(incident, node):
-                _close(call, incident, f"A new node, {node.name}, has run a task well.")
+                proof = "run a task well" if node.worked_at > -inf else "passed its checks"
+                if incident.at_boot:
+                    forget = partial(incidents.without_suspects, incident=incident)
+                    call.ledger.update(keys.suspects(incident.family), Suspects(), forget, call.now + DAY)
+                _close(call, incident, f"A new node, {node.name}, has {proof}.")
 
 
 def close_finished(call: Invocation, pool: str, *, pool_is_gone: bool) -> None:
@@ -140,7 +152,7 @@ def close_finished(call: Invocation, pool: str, *, pool_is_gone: bool) -> None:
 
 
 def _may_come_back(call: Invocation, incident: Incident) -> bool:
-    """A pool whose new machines all die is empty between tries. Closing its incident would restart the loop."""
+    """A pool whose new machines all die is empty between tries. Closing this would restart the loop."""
     return incident.kind == "nodes" and call.now < incident.last_at + HOUR
 
 

@@ -174,8 +174,11 @@ class Intake:
         before, after = self.call.update_node(self.pool, name, change)
         if after.look_at <= self.call.now:
             self.to_review[name] = None
-        if after.worked_at > before.worked_at == -inf:
-            incidents.note_first_success(self.call, after)
+        has_now_passed = after.fitness.has_passed(after.machine) and not before.fitness.has_passed(
+            after.machine
+        )
+        if has_now_passed or after.worked_at > before.worked_at == -inf:
+            incidents.note_sound_node(self.call, after)
 
     def _list(self, before: Node, after: Node) -> None:
         """Keeps the pool's lists true, at the cost of one write per node and day."""

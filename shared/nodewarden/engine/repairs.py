@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from nodewarden.core import moves, repairs
 from nodewarden.core.actions import Reboot, Replace
 from nodewarden.core.durations import DAY, MINUTE
@@ -35,7 +37,9 @@ def rechecked(call: Invocation, node: Node) -> Node:
     if not isinstance(node.owed, Reboot | Replace):
         return node
     allowed = call.settings.policy(node.pool).repairs and call.now >= node.kept_until
-    return node if allowed and not _is_futile(call, node.pool) else moves.without_repair(node)
+    if allowed and not _is_futile(call, node.pool):
+        return node
+    return replace(moves.without_repair(node), look_at=min(node.look_at, call.now + _ASK_AGAIN_SECONDS))
 
 
 def _is_futile(call: Invocation, pool: str) -> bool:

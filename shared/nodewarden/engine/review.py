@@ -125,7 +125,7 @@ class Reviews:
         return moves.with_move(node, move, evidence_of(verdict or Verdict()), self.policy, self.call.now)
 
     def _commit(self, name: str, change: Callable[[Node], Node]) -> tuple[Node, Node]:
-        """Writes the node, then acts. Whoever stamps an owed action with the time is the one to perform it."""
+        """Writes the node, then acts. Whoever stamps an owed action with the time performs it."""
         now = self.call.now
 
         def with_claim(before: Node) -> Node:

@@ -19,7 +19,7 @@ class Adapter(Platform, Protocol):
         """This calls no cloud."""
 
     def resolve(self, events: Sequence[Document]) -> list[Document]:
-        """Fills in what its platform's payloads leave out, such as the instance. Other events pass unchanged."""
+        """Fills in what its platform's payloads leave out, such as the instance. Other events pass."""
 
     def poll(self, deliver: Deliver, has_time: Callable[[], bool]) -> None:
         """Reports what no event does. What there is no time for is left to the next poll."""

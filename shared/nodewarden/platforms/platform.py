@@ -15,7 +15,7 @@ class ActionRefused(Exception):
 
 class Platform(Protocol):
     def perform(self, action: Action) -> bool:
-        """True when the action is done. False if it must wait, or has been handed to someone who will confirm it.
+        """True when it is done. False if it must wait, or has been handed to someone who will confirm it.
 
         The engine asks again each minute until it is done, so the same action may be asked for twice.
         A node that has vanished is not an error.

@@ -12,7 +12,7 @@ class CloudError(Exception):
 
 
 class EventRejected(CloudError):
-    """The bus will never take some event, for instance because it is too large."""
+    """The bus or the queue will never take this, for instance because it is too large."""
 
 
 class Bus(Protocol):

@@ -3,6 +3,7 @@
 import tomllib
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from pydantic import Field, ValidationError
 from nodewarden.core.durations import DAY, HOUR, MINUTE
 from nodewarden.core.policy import MODES, Mode, Policy
 from nodewarden.settings.aws import AwsSettings
-from nodewarden.settings.aws_batch import AwsBatchSettings
+from nodewarden.settings.aws_batch import AwsBatchSettings, is_batch_cluster
 from nodewarden.settings.azure import AzureSettings
 from nodewarden.settings.azure_batch import AzureBatchSettings
 from nodewarden.settings.causes import CauseSettings
@@ -36,7 +37,7 @@ class _PoolSettings(Table):
     max_quarantine_hours: Annotated[Positive, Field(le=24)] = 24
     max_out_percent: Annotated[Positive, Field(le=20)] = 20
     max_out_nodes: Annotated[int, Field(ge=1, le=200)] = 200
-    can_launch: bool = False
+    can_launch: bool | None = None
     repair_after_minutes: Positive = 10
     max_repairs_per_hour: Annotated[int, Field(ge=0, le=200)] = 5
     max_reboots: Annotated[int, Field(ge=0, le=5)] = 2
@@ -84,25 +85,25 @@ class Settings:
         self.state = folder / Path(self._file.state).expanduser() if self._file.state else None
         self.slurm = self._file.slurm
         self.max_time_jump_seconds = self._file.max_time_jump_days * DAY
-        self._default = self._policy(self._file, "")
+        self._default = self._chosen(self._file, "")
         self._overrides = {
-            pattern: self._policy(pool, f'pools."{pattern}".') for pattern, pool in self._file.pools.items()
+            pattern: self._chosen(pool, f'pools."{pattern}".') for pattern, pool in self._file.pools.items()
         }
+        self.default_policy = self._policy(self._default)  # for what belongs to no pool
+        self.policy = lru_cache(maxsize=1024)(self._policy_of)
 
-    def policy(self, pool: str) -> Policy:
+    def _policy_of(self, pool: str) -> Policy:
         """That of the table named for the pool, or else of the first whose pattern matches it."""
-        if pool in self._overrides:
-            return self._overrides[pool]
-        return next(
-            (p for pattern, p in self._overrides.items() if fnmatchcase(pool, pattern)), self._default
-        )
+        matching = (table for pattern, table in self._overrides.items() if fnmatchcase(pool, pattern))
+        chosen = self._overrides.get(pool) or next(matching, self._default)
+        if self.aws_batch and self.aws_batch.only_observes(pool):
+            chosen = chosen.model_copy(update={"mode": "observe"})
+        in_azure_batch = self.azure_batch and pool.partition("/")[0] in self.azure_batch.accounts
+        in_aws_batch = self.aws_batch and is_batch_cluster(pool)
+        return self._policy(chosen, platform_launches=bool(in_azure_batch or in_aws_batch))
 
-    @property
-    def default_policy(self) -> Policy:
-        """For what belongs to no pool."""
-        return self._default
-
-    def _policy(self, table: _PoolSettings, where: str) -> Policy:
+    def _chosen(self, table: _PoolSettings, where: str) -> _PoolSettings:
+        """The table, with what it leaves out taken from the top of the file."""
         chosen = self._file.model_copy(update={name: getattr(table, name) for name in table.model_fields_set})
         mode = self._mode or chosen.mode or self._default_mode
         highest = self._file.mode or "observe"
@@ -122,6 +123,10 @@ class Settings:
                 f"{where}quarantine_minutes ({chosen.quarantine_minutes:g}) is longer than"
                 f" max_quarantine_hours ({chosen.max_quarantine_hours:g})"
             )
+        return chosen.model_copy(update={"mode": mode})
+
+    def _policy(self, chosen: _PoolSettings, *, platform_launches: bool = False) -> Policy:
+        mode = chosen.mode or "observe"
         return Policy(
             mode="observe" if self._dry else mode,
             paused=chosen.paused,
@@ -132,7 +137,7 @@ class Settings:
             max_quarantine_seconds=chosen.max_quarantine_hours * HOUR,
             max_out_percent=chosen.max_out_percent,
             max_out_nodes=chosen.max_out_nodes,
-            can_launch=chosen.can_launch,
+            can_launch=platform_launches if chosen.can_launch is None else chosen.can_launch,
             repair_after_seconds=chosen.repair_after_minutes * MINUTE,
             max_repairs_per_hour=chosen.max_repairs_per_hour,
             max_reboots=chosen.max_reboots,

@@ -1,6 +1,7 @@
 """Opens the wrappers that events arrive in, and says what became of each event inside."""
 
 from collections.abc import Iterator
+from math import inf
 from typing import NamedTuple
 
 from nodewarden.documents.events import Document
@@ -14,6 +15,7 @@ class Reading(NamedTuple):
     payload: object
     events: list[Document]  # nodewarden's own, and valid
     problem: BadEvent | Ignored | None = None
+    time: float = -inf  # of the latest of them
 
 
 def read_message(text: str | bytes, now: float) -> Iterator[Reading]:
@@ -38,7 +40,8 @@ def _unwrapped(payload: object, now: float, wrappers_left: int) -> Iterator[Read
                 yield Reading(body, [], BadEvent(f"the SQS message's body is {error}"))
         case _:
             try:
-                yield Reading(payload, _events_of(payload, now))
+                events = _events_of(payload, now)
+                yield Reading(payload, events, None, max((read_event(e).time for e in events), default=-inf))
             except (BadEvent, Ignored) as problem:
                 yield Reading(payload, [], problem)
 
@@ -47,12 +50,8 @@ def _events_of(payload: object, now: float) -> list[Document]:
     if not isinstance(payload, dict):
         raise BadEvent("an event must be a JSON object")
     if is_ours(payload):
-        events = [payload]
-    else:
-        # Most deployments never see these, and a cold start would pay for them.
-        from nodewarden.sources.native.payloads import read_native
+        return [payload]
+    # Most deployments never see these, and a cold start would pay for them.
+    from nodewarden.sources.native.payloads import read_native
 
-        events = read_native(payload, now)
-    for event in events:
-        read_event(event)
-    return events
+    return read_native(payload, now)

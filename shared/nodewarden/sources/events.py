@@ -4,7 +4,7 @@ import json
 from typing import Annotated, Any, Literal
 
 from msgspec import convert
-from pydantic import AliasChoices, BaseModel, Field, PlainValidator, ValidationError
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, PlainValidator, ValidationError
 
 from nodewarden.core.actions import Action
 from nodewarden.core.attempts import Attempt, Outcome
@@ -78,7 +78,8 @@ class _Data(BaseModel, defer_build=True):
 
 class _Envelope(_Data):
     type: str = Field(validation_alias=AliasChoices(*_TYPE_FIELDS))
-    time: Moment = Field(validation_alias=AliasChoices("time", "eventTime"))
+    # EventBridge keeps whole seconds, so a sender may give the exact time in the detail.
+    time: Moment = Field(validation_alias=AliasChoices(AliasPath("detail", "time"), "time", "eventTime"))
     data: dict[str, Any] | None = Field(None, validation_alias=AliasChoices("data", "detail"))
 
 
@@ -98,6 +99,7 @@ class _FailedTask(_Task):
     reason: Reason | None = None
     exit_code: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
     message: str | None = None
+    excused: bool = False  # the sender knows that no node is to blame
 
 
 class _Node(_Data):
@@ -177,7 +179,9 @@ def _read_data(kind: str, time: float, data: dict[str, Any]) -> Event:
             return _report(_Task.model_validate(data), time, "succeeded")
         case "nodewarden.task.failed":
             failed = _FailedTask.model_validate(data)
-            return _report(failed, time, outcome_of(failed.reason or "error"))
+            return _report(
+                failed, time, "excused" if failed.excused else outcome_of(failed.reason or "error")
+            )
         case "nodewarden.node.ready":
             return _ready(_ReadyNode.model_validate(data), time)
         case "nodewarden.node.checked":
@@ -258,7 +262,7 @@ def parse_json(text: str | bytes) -> object:
 
 
 def read_line(line: str | bytes) -> tuple[list[Event], list[str]]:
-    """The good events of a line that holds one event or an array of them, and what was wrong with the rest."""
+    """The good events of a line that holds one or an array of them, and what was wrong with the rest."""
     try:
         parsed = parse_json(line)
     except BadEvent as error:

@@ -24,7 +24,7 @@ class Notes(Generic[T]):
         return self._read(Ledger(self._store).get((self._partition, part(name)), Note))
 
     def update(self, name: str, change: Callable[[T | None], T | None], expires_at: float) -> T | None:
-        """Applies `change`, again after each lost race, and returns the result. None from it writes nothing."""
+        """Applies `change`, again after each lost race, and returns the note. None writes nothing."""
 
         def changed(note: Note) -> Note:
             after = change(self._read(note))

@@ -57,7 +57,8 @@ class SqliteStore:
                 raise StoreError(f"{self._path} is not a nodewarden state file")
             if (found := self._run("PRAGMA user_version").fetchone()[0]) > FORMAT:
                 raise StoreError(
-                    f"{self._path} has format {found}, and this nodewarden reads up to {FORMAT}: upgrade nodewarden"
+                    f"{self._path} has format {found}, and this nodewarden reads up to {FORMAT}:"
+                    " upgrade nodewarden"
                 )
         if not self._read_only:
             self._run("PRAGMA journal_mode = WAL")
@@ -78,7 +79,8 @@ class SqliteStore:
             )
         else:
             written = self._run(
-                "UPDATE records SET version = ?, expires_at = ?, data = ? WHERE part = ? AND row = ? AND version = ?",
+                "UPDATE records SET version = ?, expires_at = ?, data = ?"
+                " WHERE part = ? AND row = ? AND version = ?",
                 *values,
                 expected,
             )
