@@ -8,6 +8,7 @@ from pydantic import Field
 from nodewarden.settings.table import Positive, Table, Text
 
 POOL_PREFIX = "ecs/"  # a pool is a cluster, and has this before the cluster's name
+QUEUE_PREFIX = "batch/"  # a blocked job queue belongs to no one cluster
 BATCH_CLUSTERS = ("AWSBatch-*", "*_Batch_*")  # the names that Batch gives the clusters that it creates
 
 # Only `*`, which IAM and EventBridge read the same way.

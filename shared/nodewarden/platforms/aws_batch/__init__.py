@@ -1,0 +1,1 @@
+"""AWS Batch, and the ECS clusters that it runs on."""

@@ -1,0 +1,81 @@
+"""What the adapter remembers between calls."""
+
+from math import inf
+from typing import Literal
+
+from msgspec import Struct
+
+from nodewarden.core.durations import HOUR
+from nodewarden.platforms.aws_batch.api import Registration
+from nodewarden.stores.notes import Notes
+from nodewarden.stores.store import Store
+
+NEW_FOR_SECONDS = 6 * HOUR  # an instance launched longer ago is not asked whether it ever registered
+GONE_KEPT_SECONDS = NEW_FOR_SECONDS + 2 * HOUR  # so one that has left is not taken for one that never came
+
+
+class Host(Struct, frozen=True, omit_defaults=True):
+    """A container instance, or under its own id an EC2 instance that has not become one."""
+
+    pool: str
+    node: str
+    instance: str = ""
+    # "heard": not yet announced. "absent": still registered, but its machine is off or has registered anew.
+    state: Literal["heard", "present", "absent", "unregistered", "gone"] = "heard"
+    gone_at: float = inf
+    drained_by_others: bool = False
+    fault: str = ""
+    fault_since: float = inf
+    fault_version: int = 0
+    reported_at: float = -inf  # when the engine was last told of the fault
+
+
+class Claim(Struct, frozen=True):
+    """Whose drain it is, as ECS keeps no reason. It is written before each change, and again after."""
+
+    pool: str
+    node: str
+    state: Literal["asking", "drained", "lifting", "lifted", "theirs"]
+    version: int  # the container instance's, when this was written
+    empty_since: float = inf
+    empty_version: int = 0
+
+    @property
+    def is_ours(self) -> bool:
+        return self.state in ("asking", "drained", "lifting")
+
+    def is_ahead_of(self, found: Registration) -> bool:
+        """Whether the description is from before the change: ECS's reads are eventually consistent."""
+        undone = self.state in (("drained", "theirs") if found.status == "ACTIVE" else ("lifted",))
+        return found.version < self.version or (found.version == self.version and undone)
+
+
+class Blockage(Struct, frozen=True):
+    """The job that Batch has said cannot leave its queue."""
+
+    pool: str
+    subject: str
+    job: str
+
+
+class Memory:
+    def __init__(self, store: Store) -> None:
+        self.hosts = Notes(store, Host, "ecs", "hosts")
+        self.claims = Notes(store, Claim, "ecs", "claims")
+        self.blockages = Notes(store, Blockage, "ecs", "blockages")
+
+    def keep_host(self, host: Host) -> None:
+        self.hosts.put(host.node, host, host.gone_at + GONE_KEPT_SECONDS)
+
+    def keep_claim(self, claim: Claim, now: float) -> None:
+        self.claims.put(claim.node, claim, now + HOUR if claim.state == "lifted" else inf)
+
+    def change_claim(self, known: Claim, claim: Claim, now: float) -> None:
+        """Unless someone has changed it since it was read."""
+        expires_at = now + HOUR if claim.state == "lifted" else inf
+        self.claims.update(claim.node, lambda stored: claim if stored == known else None, expires_at)
+
+
+def is_unregistered(node: str) -> bool:
+    """A container instance's id never has this form."""
+    return node.startswith("i-")

@@ -1,0 +1,61 @@
+"""Nextflow retries a task as a new job of the same name. It must count once, and is a control if it lives."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.durations import DAY, HOUR
+from nodewarden.documents.events import Document
+from nodewarden.stores.notes import Notes
+from nodewarden.stores.store import Store
+
+_RETRIED_WITHIN_SECONDS = HOUR
+_LONGEST_JOB_SECONDS = 30 * DAY
+
+
+class _Link(Struct, frozen=True):
+    """A job's first event settles this, so that all of its events agree."""
+
+    task: str  # the id of the first job that tried it
+    earlier_attempts: int = 0
+
+
+class _Failure(Struct, frozen=True):
+    """The latest under one name."""
+
+    at: float
+    job: str
+    link: _Link  # for the job that retries it
+    taken_by: str = ""  # tasks may share a name, and only one of them is the retry
+
+
+class Retries:
+    def __init__(self, store: Store, now: float) -> None:
+        self._links = Notes(store, _Link, "ecs", "links")
+        self._failures = Notes(store, _Failure, "ecs", "failures")
+        self._now = now
+
+    def join(self, kind: str, at: float, data: Document, series: str, created_at: float) -> None:
+        job = data["task"]
+        link = self._links.get(job) or self._link(job, series, created_at)
+        data |= {"task": link.task, "attempt": link.earlier_attempts + data["attempt"]}
+
+        def change(known: _Failure | None) -> _Failure | None:
+            if kind == "task.failed":
+                return (
+                    None if known and known.at >= at else _Failure(at, job, _Link(link.task, data["attempt"]))
+                )
+            # Batch has retried it, and it has succeeded.
+            return replace(known, taken_by=job) if known and known.job == job else None
+
+        if kind != "task.started":
+            self._failures.update(series, change, self._now + DAY)
+
+    def _link(self, job: str, series: str, created_at: float) -> _Link:
+        def take(known: _Failure | None) -> _Failure | None:
+            if known and not known.taken_by and 0 <= created_at - known.at <= _RETRIED_WITHIN_SECONDS:
+                return replace(known, taken_by=job)
+            return None
+
+        failure = self._failures.update(series, take, self._now + DAY)
+        link = failure.link if failure and failure.taken_by == job else _Link(job)
+        return self._links.update(job, lambda known: known or link, self._now + _LONGEST_JOB_SECONDS) or link

@@ -1,0 +1,160 @@
+"""Reports what no event does. Our own drains are looked at each time, and everything else in laps."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property, partial
+from itertools import groupby, takewhile
+from math import inf
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.durations import HOUR, MINUTE
+from nodewarden.documents.events import cloud_event, precise_timestamp
+from nodewarden.platforms.adapter import Deliver
+from nodewarden.platforms.aws_batch.api import CLUSTER_TAG, PAGE, Api, Environment, Instance
+from nodewarden.platforms.aws_batch.inspection import Inspection
+from nodewarden.platforms.aws_batch.memory import GONE_KEPT_SECONDS, NEW_FOR_SECONDS, Host, Memory
+from nodewarden.platforms.aws_batch.observing import UNREGISTERED
+from nodewarden.services.cloud import CloudError
+from nodewarden.settings.aws_batch import POOL_PREFIX, AwsBatchSettings, is_batch_cluster
+from nodewarden.sources.native.aws_batch import queue_trouble
+from nodewarden.stores.notes import Notes
+from nodewarden.stores.store import Store
+
+_LAP_SECONDS = 5 * MINUTE - 10  # a sweep may start a moment early
+_BATCH_GROUP = re.compile(r"(?:AWSBatch-)?(.+)-asg-[0-9a-f-]+")
+
+_HasTime = Callable[[], bool]
+
+
+class _Lap(Struct, frozen=True):
+    """How far the lap has got. It lists each cluster, describes each host, and then asks EC2 for the rest."""
+
+    began_at: float = -inf
+    stage: Literal["listing", "describing", "launches", "done"] = "done"
+    pool: str = ""
+    cursor: str = ""  # a page's token, or the last node described
+    has_failed: bool = False
+
+
+class Sweep:
+    def __init__(
+        self,
+        api: Api,
+        memory: Memory,
+        store: Store,
+        settings: AwsBatchSettings,
+        clock: Callable[[], float],
+        deliver: Deliver,
+    ) -> None:
+        self._api, self._memory, self._settings, self._clock = api, memory, settings, clock
+        self._deliver, self._laps = deliver, Notes(store, _Lap, "ecs", "laps")
+        self._inspection = Inspection(api, memory, settings, clock, deliver)
+
+    def of_drains(self, has_time: _HasTime) -> None:
+        claims = [claim for claim in self._memory.claims.all() if claim.state != "lifted"]
+        hosts = [self._memory.hosts.get(claim.node) or Host(claim.pool, claim.node) for claim in claims]
+        for _, of_pool in groupby(sorted(hosts, key=_place), key=lambda host: host.pool):
+            if has_time():
+                self._inspection.inspect(list(of_pool))
+
+    def of_troubles(self, has_time: _HasTime) -> None:
+        if not has_time():
+            return
+        now, blockages = self._clock(), list(self._memory.blockages.all())
+        jobs = {job.job_id: job for job in self._api.jobs([blockage.job for blockage in blockages])}
+        for blockage in blockages:
+            job = jobs.get(blockage.job)
+            if job and job.blockage and job.blockage in blockage.subject:
+                self._deliver([queue_trouble(job, now)])
+            else:
+                over = {"pool": blockage.pool, "subject": blockage.subject, "over": True}
+                self._deliver([cloud_event("pool.trouble", now, over)])
+                self._memory.blockages.remove(f"{blockage.pool} {blockage.subject}")
+        for name, pool, fault in self._environments:
+            trouble = {"pool": pool, "subject": f"Compute environment {name} is invalid", "message": fault}
+            if fault:
+                self._deliver([cloud_event("pool.trouble", now, trouble | {"stops_repairs": True})])
+
+    def of_hosts(self, has_time: _HasTime) -> None:
+        lap, now = self._laps.get("lap") or _Lap(), self._clock()
+        if lap.stage == "done" and now >= lap.began_at + _LAP_SECONDS:
+            lap = _Lap(now, "listing")
+        try:
+            while lap.stage != "done" and has_time():
+                step, past_it = self._next_step(lap, has_time)
+                try:
+                    lap = step() or past_it
+                except CloudError:
+                    # One cluster that cannot be read, or a token that has expired, must not stop the lap.
+                    lap = past_it if lap.has_failed else replace(lap, has_failed=True)
+                    raise
+        finally:
+            self._laps.put("lap", lap, inf)
+
+    def _next_step(self, lap: _Lap, has_time: _HasTime) -> tuple[Callable[[], _Lap | None], _Lap]:
+        """The step, which says where to go on if it has more to do, and where the lap stands after it."""
+        at = partial(_Lap, lap.began_at)
+        if lap.stage == "launches":
+            return partial(self._find_unregistered, lap, has_time), at("done")
+        if lap.stage == "listing":
+            following = next((pool for pool in self._pools if pool > lap.pool), None)
+            return partial(self._list, lap), at("listing", following) if following else at("describing")
+        hosts = (host for host in self._inspection.known.values() if _place(host) > (lap.pool, lap.cursor))
+        ahead = sorted(hosts, key=_place)[:PAGE]
+        page = list(takewhile(lambda host: host.pool == ahead[0].pool, ahead))
+        return partial(self._describe, page), at("describing", *_place(page[-1])) if page else at("launches")
+
+    def _list(self, lap: _Lap) -> _Lap | None:
+        """Finds the nodes whose first event was lost, or came before nodewarden did."""
+        nodes, token = self._api.nodes(lap.pool, lap.cursor) if lap.pool else ([], "")
+        hosts = [self._inspection.known.get(node) or Host(lap.pool, node) for node in nodes]
+        if new := [host for host in hosts if host.state in ("heard", "gone")]:
+            self._inspection.inspect(new)
+        return _Lap(lap.began_at, "listing", lap.pool, token) if token else None
+
+    def _describe(self, hosts: list[Host]) -> None:
+        if listed := [host for host in hosts if host.state != "gone"]:
+            self._inspection.inspect(listed)
+        for host in hosts:
+            if self._clock() > host.gone_at + GONE_KEPT_SECONDS:
+                self._memory.hosts.remove(host.node)
+
+    def _find_unregistered(self, lap: _Lap, has_time: _HasTime) -> _Lap | None:
+        ago = range(0, int(NEW_FOR_SECONDS) + 1, int(HOUR))
+        hours = [precise_timestamp(lap.began_at - seconds)[:13] for seconds in ago]
+        instances, token = self._api.launched_in(hours, lap.cursor) if self._pools else ([], "")
+        known = {host.instance for host in self._inspection.known.values()}
+        late_before = self._clock() - self._settings.register_within_minutes * MINUTE
+        for instance in instances:
+            if instance.id in known or instance.launched_at > late_before:
+                continue
+            if not has_time():
+                return lap
+            if (pool := self._pool_of(instance)) and not self._api.nodes_on(pool, instance.id):
+                host = Host(
+                    pool, instance.id, instance.id, "unregistered", fault=UNREGISTERED, fault_since=-inf
+                )
+                self._inspection.inspect([host])
+        return _Lap(lap.began_at, "launches", cursor=token) if token else None
+
+    def _pool_of(self, instance: Instance) -> str | None:
+        group = _BATCH_GROUP.fullmatch(instance.tags.get("aws:autoscaling:groupName", ""))
+        name = instance.tags.get(CLUSTER_TAG) or (group and group[1])
+        pools = [environment.pool for environment in self._environments if environment.name == name]
+        return next((pool for pool in [*pools, f"{POOL_PREFIX}{name}"] if name and pool in self._pools), None)
+
+    @cached_property
+    def _pools(self) -> list[str]:
+        return list(filter(self._settings.watches, self._api.pools()))
+
+    @cached_property
+    def _environments(self) -> list[Environment]:
+        found = self._api.environments() if any(map(is_batch_cluster, self._pools)) else []
+        return [environment for environment in found if environment.pool in self._pools]
+
+
+def _place(host: Host) -> tuple[str, str]:
+    return host.pool, host.node
