@@ -1,4 +1,4 @@
-"""Logs and metrics, as lines of JSON. The host sends them to Application Insights, where the alerts read them."""
+"""Logs and metrics, as lines of JSON. The host sends them to Application Insights, for the alerts."""
 
 import json
 import logging

@@ -49,7 +49,7 @@ class Call(NamedTuple):
 class Stack:
     def __init__(self, exits, mode, agents, more, private):
         self.calls = []
-        # Set this to break things. It takes a `Call` and a function that serves it, and returns a `Reply` or None.
+        # Set this to break things. Given a `Call` and a way to serve it, it returns a `Reply` or None.
         self.interfere = lambda call, serve: serve()
         self.failures = []  # of invocations
         self.topic, self._private, self._delivered = FakeTopic(), private, 0
@@ -62,16 +62,16 @@ class Stack:
         self._direct = {
             service: f"https://127.0.0.1:{port}/{account}" for service, port in azurite().ports.items()
         }
-        agent_queues = {pool: f"agent-{number}" for number, pool in enumerate(agents)}
+        self.agent_queues = {pool: f"agent-{number}" for number, pool in enumerate(agents)}
         self.settings = (
             f'mode = "{mode}"\ndeployment = "test"\n{more}\n[azure]\ntopic = "{self.urls["topic"]}"\n'
             + "".join(f'{service}s = "{self.urls[service]}"\n' for service in azurite().ports)
             + "[azure.agent_queues]\n"
-            + "".join(f'{json.dumps(pool)} = "{name}"\n' for pool, name in agent_queues.items())
+            + "".join(f'{json.dumps(pool)} = "{name}"\n' for pool, name in self.agent_queues.items())
         )
         exits.enter_context(patch.dict(os.environ, self.environment()))
         self._queues = {}
-        self._create(agent_queues.values())
+        self._create()
         self.host = exits.enter_context(closing(InProcessHost(self.environment("functions"))))
 
     def environment(self, who="operator"):
@@ -111,9 +111,9 @@ class Stack:
     def table(self):
         return self._exits.enter_context(TableClient(self._direct["table"], names.TABLE, credential=_TEST))
 
-    def _create(self, agent_queues):
+    def _create(self):
         self.table().create_table()
-        for name in (names.WORK_QUEUE, names.EVENTS_QUEUE, *names.POISON_QUEUES, *agent_queues):
+        for name in (names.WORK_QUEUE, names.EVENTS_QUEUE, *names.POISON_QUEUES, *self.agent_queues.values()):
             self.queue(name).create_queue()
         for name in (names.EVIDENCE_CONTAINER, names.DEAD_LETTER_CONTAINER):
             self.container(name).create_container()

@@ -95,7 +95,7 @@ class TableStore:
             return [_stored(entity) for entity in islice(entities, limit)]
 
     def purge(self, now: float) -> None:
-        """Tables expires nothing and indexes only keys. So each call walks on a little, and each walk ends in a rest."""
+        """Tables expires nothing and indexes only keys, so each call walks on a little through the table."""
         stored = self.get(_PURGE)
         note = stored.record if stored else None
         last = msgpack.decode(note.data, type=_Purge) if isinstance(note, Note) else None

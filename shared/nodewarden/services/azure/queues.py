@@ -42,7 +42,7 @@ class StorageQueue:
                     raise
 
     def browse(self) -> list[Message]:
-        """Every message, left in place. A peek shows only the first 32, so they are hidden and shown again."""
+        """Every message, left in place. A peek shows only 32, so they are hidden and shown again."""
         with reaching(self._name):
             hidden = self._queue.receive_messages(
                 messages_per_page=_BATCH, visibility_timeout=_BROWSING_SECONDS

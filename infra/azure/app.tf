@@ -1,0 +1,146 @@
+locals {
+  package     = abspath(coalesce(var.package, "${path.module}/../../dist/azure.zip"))
+  has_package = fileexists(local.package)
+
+  # The build notes the version beside the zip, whose compiled libraries suit no other.
+  python = try(jsondecode(file("${trimsuffix(local.package, ".zip")}.json")).python, "3.13")
+
+  client_id = azurerm_user_assigned_identity.functions.client_id
+  secrets   = { for name, id in var.secrets : name => regex(local.secret_id, id) }
+
+  app_settings = {
+    NODEWARDEN_SETTINGS     = local.settings
+    AZURE_CLIENT_ID         = local.client_id
+    AZURE_TOKEN_CREDENTIALS = "ManagedIdentityCredential"
+
+    NODEWARDEN_STORAGE__queueServiceUri = azurerm_storage_account.data.primary_queue_endpoint
+    NODEWARDEN_STORAGE__credential      = "managedidentity"
+    NODEWARDEN_STORAGE__clientId        = local.client_id
+
+    # Unless this is given, the provider writes a connection string without a key, and the host prefers that.
+    AzureWebJobsStorage                  = ""
+    AzureWebJobsStorage__blobServiceUri  = azurerm_storage_account.host.primary_blob_endpoint
+    AzureWebJobsStorage__queueServiceUri = azurerm_storage_account.host.primary_queue_endpoint
+    AzureWebJobsStorage__tableServiceUri = azurerm_storage_account.host.primary_table_endpoint
+    AzureWebJobsStorage__credential      = "managedidentity"
+    AzureWebJobsStorage__clientId        = local.client_id
+
+    APPLICATIONINSIGHTS_AUTHENTICATION_STRING = "Authorization=AAD;ClientId=${local.client_id}"
+
+    # An invocation mostly waits for storage, and Event Grid gives it only 30 seconds, queueing included.
+    PYTHON_THREADPOOL_THREAD_COUNT = "10"
+  }
+}
+
+# It is not the app's own, so that its roles are in place before the app first starts.
+resource "azurerm_user_assigned_identity" "functions" {
+  name                = "${var.name}-functions"
+  resource_group_name = var.resource_group.name
+  location            = var.resource_group.location
+  tags                = local.tags
+}
+
+resource "azurerm_service_plan" "this" {
+  name                = var.name
+  resource_group_name = var.resource_group.name
+  location            = var.resource_group.location
+  tags                = local.tags
+
+  os_type  = "Linux"
+  sku_name = "FC1"
+}
+
+resource "azurerm_function_app_flex_consumption" "this" {
+  name                = local.unique_name
+  resource_group_name = var.resource_group.name
+  location            = var.resource_group.location
+  tags                = local.tags
+
+  service_plan_id        = azurerm_service_plan.this.id
+  runtime_name           = "python"
+  runtime_version        = local.python
+  instance_memory_in_mb  = 2048
+  maximum_instance_count = 40
+  http_concurrency       = 10 # Event Grid's calls count as HTTP, of which a Python instance would take one at a time
+
+  storage_container_type            = "blobContainer"
+  storage_container_endpoint        = "${azurerm_storage_account.host.primary_blob_endpoint}${azurerm_storage_container.code.name}"
+  storage_authentication_type       = "UserAssignedIdentity"
+  storage_user_assigned_identity_id = azurerm_user_assigned_identity.functions.id
+
+  https_only                                     = true
+  webdeploy_publish_basic_authentication_enabled = false
+  public_network_access_enabled                  = !local.is_private
+  virtual_network_subnet_id                      = local.is_private ? var.network.functions_subnet_id : null
+
+  app_settings = merge(
+    { for name, secret in local.secrets : name => "@Microsoft.KeyVault(VaultName=${secret.vault};SecretName=${secret.secret})" },
+    local.launch_app_settings,
+    local.batch_app_settings,
+    local.app_settings,
+  )
+
+  identity {
+    type         = "SystemAssigned, UserAssigned" # Key Vault references are read with the first
+    identity_ids = [azurerm_user_assigned_identity.functions.id]
+  }
+
+  site_config {
+    application_insights_connection_string = azurerm_application_insights.this.connection_string
+    minimum_tls_version                    = "1.2"
+    ip_restriction_default_action          = "Deny"
+
+    # The tag admits anyone's Event Grid. The host also asks for a key, which only our subscriptions are given.
+    dynamic "ip_restriction" {
+      for_each = local.is_private ? [] : [1]
+
+      content {
+        name        = "event-grid"
+        action      = "Allow"
+        priority    = 100
+        service_tag = "AzureEventGrid"
+      }
+    }
+  }
+
+  lifecycle {
+    precondition {
+      condition     = local.has_package
+      error_message = "There is no zip at ${local.package}. Run `make package` first."
+    }
+
+    ignore_changes = [tags["hidden-link: /app-insights-resource-id"]] # Azure adds it
+  }
+
+  depends_on = [azurerm_role_assignment.host, azurerm_private_endpoint.services]
+}
+
+# Event Grid refuses a subscription to a function that does not exist yet, and the provider's zip_deploy_file
+# uses an endpoint that Flex Consumption lacks. So a script publishes the zip, and waits for its functions.
+resource "terraform_data" "code" {
+  triggers_replace = [
+    azurerm_function_app_flex_consumption.this.id,
+    azurerm_storage_container.code.id,
+    local.has_package ? filesha256(local.package) : "",
+  ]
+
+  provisioner "local-exec" {
+    interpreter = ["python3"]
+    command     = "${path.module}/publish.py"
+
+    environment = {
+      APP_ID    = azurerm_function_app_flex_consumption.this.id
+      SCM_URL   = "https://${replace(azurerm_function_app_flex_consumption.this.default_hostname, "/^([^.]+)\\./", "$1.scm.")}"
+      PACKAGE   = local.package
+      FUNCTIONS = join(" ", keys(local.routes))
+    }
+  }
+
+  depends_on = [
+    azurerm_resource_group_template_deployment.table,
+    azurerm_role_assignment.granted,
+    azurerm_role_assignment.secrets,
+    azurerm_role_assignment.event_grid, # so that these have had some minutes when the subscriptions need them
+    azurerm_private_endpoint.app,
+  ]
+}

@@ -1,0 +1,5 @@
+locals {
+  batch_settings     = ""
+  batch_app_settings = {}
+  batch_grants       = {}
+}

@@ -1,0 +1,34 @@
+variable "location" {
+  description = "The network's region."
+  type        = string
+}
+
+variable "functions_subnet_id" {
+  description = "An empty subnet, delegated to Microsoft.App/environments."
+  type        = string
+}
+
+variable "endpoints_subnet_id" {
+  description = "A subnet with room for nine private endpoints."
+  type        = string
+}
+
+variable "dns_resource_group_id" {
+  description = "The resource group of the privatelink DNS zones that are linked to the network."
+  type        = string
+}
+
+variable "agents" {
+  description = "For each cluster, the principal id of its head node's identity."
+  type        = map(string)
+}
+
+variable "cyclecloud_principal_id" {
+  description = "The principal id of the CycleCloud server's identity."
+  type        = string
+}
+
+variable "cyclecloud_password_id" {
+  description = "The resource id, without a version, of the Key Vault secret that holds CycleCloud's password."
+  type        = string
+}

@@ -1,0 +1,7 @@
+locals {
+  launch_settings      = ""
+  launch_app_settings  = {}
+  launch_grants        = {}
+  launch_system_topics = {}
+  launch_subscriptions = {}
+}

@@ -1,0 +1,103 @@
+"""Publishes the zip to a Flex Consumption app, and waits until Azure knows its functions. Terraform runs this.
+
+`az functionapp deployment source config-zip` would not do: it has every Python zip built again in the cloud,
+and then calls the app, which admits only Event Grid.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+_API = "api-version=2024-04-01"
+_PATIENCE_SECONDS = 15 * 60  # a new role can take ten minutes to count
+_UNDER_WAY, _SUCCEEDED = (0, 1, 2), 4
+
+
+class NotYet(Exception):
+    pass
+
+
+class Publisher:
+    def __init__(self, app_id: str, scm_url: str, sleep: Callable[[float], None] = time.sleep) -> None:
+        self._app_id, self._scm_url, self._sleep = app_id, scm_url, sleep
+        self._waited = 0
+        self._token = ""
+
+    def publish(self, package: bytes, functions: set[str]) -> None:
+        subscription = self._app_id.split("/")[2]
+        try:
+            self._token = _az("account", "get-access-token", "--subscription", subscription)["accessToken"]
+        except NotYet as error:
+            sys.exit(f"The zip is published with the Azure CLI's login. Run `az login`. {error}")
+        self._until(lambda: self._deploy(package), 30)
+        self._until(lambda: self._check_indexed(functions), 10)
+        print("The zip is published, and its functions are indexed.")
+
+    def _deploy(self, package: bytes) -> None:
+        deployment = self._scm("publish?RemoteBuild=false&Deployer=terraform", package)
+        latest = self._until(lambda: self._ended(deployment), 5)
+        if latest["status"] != _SUCCEEDED:
+            raise NotYet(
+                f"the deployment failed, with status {latest['status']}: {latest.get('status_text')}"
+            )
+
+    def _ended(self, deployment: str) -> Any:
+        latest = self._scm("deployments/latest")
+        if latest.get("id") != deployment or latest["status"] in _UNDER_WAY:
+            raise NotYet("the deployment is under way")
+        return latest
+
+    def _check_indexed(self, functions: set[str]) -> None:
+        _az("rest", "--method", "post", "--url", f"{self._app_id}/syncfunctiontriggers?{_API}")
+        listed = _az("rest", "--url", f"{self._app_id}/functions?{_API}")["value"]
+        if missing := functions - {function["name"].rpartition("/")[2] for function in listed}:
+            raise NotYet(f"the app does not list {', '.join(sorted(missing))}")
+
+    def _scm(self, path: str, package: bytes | None = None) -> Any:
+        request = Request(f"{self._scm_url}/api/{path}", package, {"Content-Type": "application/zip"})
+        request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        try:
+            with urlopen(request, timeout=300) as response:
+                text = response.read().decode(errors="replace")
+            return text.strip('" \n') if package else json.loads(text)
+        except HTTPError as error:
+            with error:
+                raise NotYet(f"{self._scm_url} answered {error.code} {error.reason}") from error
+        except (OSError, HTTPException, ValueError) as error:
+            raise NotYet(f"{self._scm_url} gave no answer that could be read: {error}") from error
+
+    def _until(self, step: Callable[[], Any], pause_seconds: int) -> Any:
+        while True:
+            try:
+                return step()
+            except NotYet as cause:
+                if self._waited >= _PATIENCE_SECONDS:
+                    sys.exit(f"Gave up: {cause}. Another `terraform apply` will try again.")
+                print(f"Waiting: {cause}", flush=True)
+                self._sleep(pause_seconds)
+                self._waited += pause_seconds
+
+
+def _az(*arguments: str) -> Any:
+    if not (az := shutil.which("az")):
+        sys.exit("The zip is published with the Azure CLI's login, and there is no `az` on the PATH.")
+    done = subprocess.run([az, *arguments, "--output", "json"], capture_output=True, text=True)
+    if done.returncode:
+        raise NotYet(done.stderr.strip())
+    return json.loads(done.stdout or "null")
+
+
+if __name__ == "__main__":
+    publisher = Publisher(os.environ["APP_ID"], os.environ["SCM_URL"])
+    publisher.publish(Path(os.environ["PACKAGE"]).read_bytes(), set(os.environ["FUNCTIONS"].split()))

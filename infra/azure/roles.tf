@@ -1,0 +1,108 @@
+# What nodewarden's own code may do is in `grants`. Each becomes a custom role with just those rights.
+
+locals {
+  entities = "Microsoft.Storage/storageAccounts/tableServices/tables/entities"
+  messages = "Microsoft.Storage/storageAccounts/queueServices/queues/messages"
+  blobs    = "Microsoft.Storage/storageAccounts/blobServices/containers/blobs"
+
+  principals = {
+    functions  = { functions = azurerm_user_assigned_identity.functions.principal_id }
+    agents     = var.agents
+    operators  = var.operators
+    publishers = var.publishers
+  }
+
+  topic_ids = { for key, topic in azurerm_eventgrid_topic.this : key => topic.id }
+  bus       = { bus = local.topic_ids["cloudevents"] }
+  evidence  = { evidence = local.container_ids["evidence"] }
+  work      = { work = local.queue_ids["work"] }
+  publish   = ["Microsoft.EventGrid/events/send/action"]
+
+  # Observing, the functions cannot even ask an agent to change a node.
+  ordered_queues = { for pool, name in local.agent_queues : name => local.queue_ids[name] if var.mode != "observe" }
+
+  core_grants = {
+    functions-state = {
+      who          = "functions"
+      scopes       = { state = local.table_id }
+      data_actions = [for right in ["read", "add/action", "update/action", "delete"] : "${local.entities}/${right}"]
+    }
+    functions-bus      = { who = "functions", scopes = local.bus, data_actions = local.publish }
+    functions-queues   = { who = "functions", scopes = merge(local.work, local.ordered_queues), data_actions = ["${local.messages}/add/action"] }
+    functions-evidence = { who = "functions", scopes = local.evidence, data_actions = ["${local.blobs}/read", "${local.blobs}/write"] }
+    functions-letters  = { who = "functions", scopes = { letters = local.container_ids["dead-letters"] }, data_actions = ["${local.blobs}/write"] }
+
+    agents-bus      = { who = "agents", scopes = local.bus, data_actions = local.publish }
+    agents-evidence = { who = "agents", scopes = local.evidence, data_actions = ["${local.blobs}/read", "${local.blobs}/write"] }
+    agents-orders = {
+      who          = "agents"
+      scopes       = { for pool, name in local.agent_queues : pool => local.queue_ids[name] }
+      only_own     = true
+      data_actions = ["${local.messages}/process/action"]
+    }
+
+    operators-bus      = { who = "operators", scopes = local.bus, data_actions = local.publish }
+    operators-state    = { who = "operators", scopes = { state = local.table_id }, data_actions = ["${local.entities}/read"] }
+    operators-evidence = { who = "operators", scopes = local.evidence, data_actions = ["${local.blobs}/read"] }
+    operators-work     = { who = "operators", scopes = local.work, data_actions = ["${local.messages}/add/action"] }
+    operators-letters = {
+      who          = "operators"
+      scopes       = { letters = local.container_ids["dead-letters"] }
+      data_actions = ["${local.blobs}/read", "${local.blobs}/write", "${local.blobs}/delete"]
+    }
+    operators-poison = {
+      who          = "operators"
+      scopes       = { for name in ["work-poison", "events-poison"] : name => local.queue_ids[name] }
+      data_actions = ["${local.messages}/process/action", "${local.messages}/write"]
+    }
+
+    publishers-topics = { who = "publishers", scopes = local.topic_ids, data_actions = local.publish }
+  }
+
+  grants = {
+    for key, grant in merge(local.core_grants, local.launch_grants, local.batch_grants) :
+    key => merge({ actions = [], data_actions = [], only_own = false }, grant)
+    if length(keys(local.principals[grant.who])) > 0 && length(keys(grant.scopes)) > 0
+  }
+
+  assignments = merge(flatten([
+    for key, grant in local.grants : [
+      for name, principal_id in local.principals[grant.who] : {
+        for place, scope in grant.scopes :
+        "${key}/${name}/${place}" => { grant = key, who = grant.who, principal_id = principal_id, scope = scope }
+        if !grant.only_own || place == name
+      }
+    ]
+  ])...)
+
+  # A role belongs to the resource groups that it is used in, or to a subscription if it is used on one.
+  role_homes = {
+    for key, grant in local.grants :
+    key => distinct([for scope in grant.scopes : regex("(?i)^/subscriptions/[^/]+(?:/resourceGroups/[^/]+)?", scope)])
+  }
+}
+
+resource "azurerm_role_definition" "granted" {
+  for_each = local.grants
+
+  name              = "${local.unique_name} ${each.key}"
+  description       = "For the ${each.value.who} of the nodewarden deployment ${var.name}."
+  scope             = local.role_homes[each.key][0]
+  assignable_scopes = local.role_homes[each.key]
+
+  permissions {
+    actions      = each.value.actions
+    data_actions = each.value.data_actions
+  }
+}
+
+resource "azurerm_role_assignment" "granted" {
+  for_each = local.assignments
+
+  role_definition_id = azurerm_role_definition.granted[each.value.grant].role_definition_resource_id
+  scope              = each.value.scope
+  principal_id       = each.value.principal_id
+  principal_type     = contains(["functions", "agents"], each.value.who) ? "ServicePrincipal" : null
+
+  depends_on = [azurerm_resource_group_template_deployment.table]
+}
