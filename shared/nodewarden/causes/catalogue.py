@@ -16,6 +16,8 @@ HEAD_CHARACTERS, TAIL_CHARACTERS = 100_000, 400_000  # what is read of a longer 
 
 _REMEMBERED_CHARACTERS = 4000
 _FAULTS: tuple[Fault, ...] = ("node", "capacity", "fleet", "workload", "ambiguous")  # the first found wins
+_BOOT_FAILED = "boot-script-failed"
+_BOOT_SCRIPTS_OWN = "The boot script itself is at fault, so a new node would fail too. Correct the script."
 # Colours, and the bus address that the kernel puts between "Xid" and its number.
 _NOISE = re.compile(r"\x1b\[[0-9;]{0,20}m|\((?:PCI:)?[0-9a-fA-F]{4,8}:[0-9a-fA-F:.]{5,8}\)")
 
@@ -87,6 +89,8 @@ def _best(text: str) -> _Entry | None:
     best = entries[0]
     if best.fault == "node" and any(e.fault not in ("node", "ambiguous") and not e.weak for e in entries):
         return replace(best, fault="ambiguous")  # the text blames someone else as well
+    if best.fault == "workload" and any(entry.cause == _BOOT_FAILED for entry in entries):
+        return replace(best, fault="fleet", next_step=_BOOT_SCRIPTS_OWN)
     return best
 
 

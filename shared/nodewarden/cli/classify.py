@@ -1,5 +1,37 @@
 """`nodewarden classify`"""
 
+import sys
+from typing import BinaryIO
 
-def classify() -> None:
-    raise NotImplementedError
+from msgspec import to_builtins
+
+from nodewarden.cli.options import BAD_INPUT, Config, Json, fail
+from nodewarden.cli.terminal import print_json
+from nodewarden.settings import load_settings
+
+
+def classify(config: Config = None, _: Json = False) -> None:
+    """Say what an error text means, whose fault it is, and what to do next.
+
+    It reads standard input: a text, a log, or a JSON record of ParallelCluster or CycleCloud. It prints JSON.
+
+    Example: nodewarden classify < slurm-4711.out
+    """
+    from nodewarden.causes import catalogue
+    from nodewarden.sources.error_records import error_text
+
+    settings = load_settings(config)
+    if sys.stdin is None or sys.stdin.isatty():
+        fail("give the error text on standard input, as in: nodewarden classify < slurm-4711.out", BAD_INPUT)
+    text = _ends_of(sys.stdin.buffer, catalogue.HEAD_CHARACTERS, catalogue.TAIL_CHARACTERS)
+    print_json(to_builtins(catalogue.classify(error_text(text), settings.causes)))
+
+
+def _ends_of(stream: BinaryIO, head_bytes: int, tail_bytes: int) -> str:
+    """A job's output can be larger than memory."""
+    head, tail = stream.read(head_bytes), b""
+    while chunk := stream.read(tail_bytes):
+        tail = (tail + chunk)[-tail_bytes:]
+    return (head + tail).decode(
+        "utf-16" if head[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
+    )

@@ -1,0 +1,129 @@
+"""`nodewarden explain --pool`: what became of the boot script."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import to_builtins
+
+from nodewarden.causes.catalogue import Cause, classify
+from nodewarden.cli.options import BAD_INPUT, fail, open_state
+from nodewarden.cli.terminal import heading, print_json, say
+from nodewarden.core.boots import Answer, Group, PoolBoots
+from nodewarden.core.checks import Finding, Script
+from nodewarden.core.text import counted
+from nodewarden.documents.events import Document, timestamp
+from nodewarden.engine.boots import pool_boots
+from nodewarden.settings import Settings
+
+_NODES_NAMED = 5
+_GROUPS_SHOWN = 5
+
+_NEXT_STEPS: dict[Answer, str] = {
+    "not_launched": "A pool that scales from zero boots its first node for its first job. Submit one.",
+    "never_ran": "Check that the script is attached to this queue, and that its nodes may fetch it.",
+    "failed": "Start from the first command that failed: the later ones may only follow from it.",
+    "no_result": "Only a script's last command sets its exit status. Begin it with set -euo pipefail.",
+    "unfinished": "Look again later. If nothing has changed, its last output shows where it hangs.",
+    "exited_0": "If its result is missing all the same, have the gate check for that result.",
+}
+
+
+def of_logs(paths: Sequence[Path], pool: str | None) -> PoolBoots:
+    from nodewarden.sources.boot_logs.cluster import read_boot_logs
+    from nodewarden.sources.boot_logs.files import BadLogs
+
+    try:
+        return read_boot_logs(paths, pool)
+    except BadLogs as error:
+        fail(str(error), BAD_INPUT)
+
+
+def of_state(settings: Settings, state: Path | None, pool: str) -> PoolBoots:
+    with open_state(settings, state, read_only=True) as store:
+        return pool_boots(store, settings, pool)
+
+
+def show(pool: str | None, boots: PoolBoots, settings: Settings, as_json: bool) -> None:
+    cause = _cause(boots, settings)
+    next_step = cause.next_step if cause else _NEXT_STEPS.get(boots.answer)
+    if as_json:
+        print_json(
+            {
+                "pool": pool,
+                "answer": boots.answer,
+                "why": boots.why,
+                "cause": cause and cause.cause,
+                "next_step": next_step,
+                "boots": [_document(group) for group in boots.groups],
+                "notes": list(boots.notes),
+            }
+        )
+        return
+    say(f"{pool}: {boots.why}" if pool else boots.why, "bold")
+    if next_step:
+        say(f"Next: {next_step}")
+    for group in boots.groups[:_GROUPS_SHOWN]:
+        _show_group(group)
+    if len(boots.groups) > _GROUPS_SHOWN:
+        say(f"--json has {counted(len(boots.groups) - _GROUPS_SHOWN, 'more answer')}.")
+    if boots.notes:
+        heading("Also")
+        for note in boots.notes:
+            say(f"  {note}")
+
+
+def _cause(boots: PoolBoots, settings: Settings) -> Cause | None:
+    if boots.answer in ("exited_0", "unfinished"):
+        return None
+    text = boots.groups[0].latest.errors if boots.groups else "\n".join(boots.notes)
+    cause = classify(text, settings.causes)
+    # The built-in advice for the other faults is about jobs.
+    is_own = any(cause.cause == own.cause for own in settings.causes)
+    return cause if is_own or cause.fault in ("fleet", "capacity", "node") else None
+
+
+def _document(group: Group) -> Document:
+    boot = group.latest
+    return {
+        "answer": boot.answer,
+        "why": boot.why,
+        "nodes": list(group.nodes),
+        "latest": {
+            "node": boot.node,
+            "instance": boot.instance or None,
+            "at": timestamp(boot.at),
+            "script": to_builtins(boot.script),
+            "checks": to_builtins(boot.findings),
+        },
+    }
+
+
+def _show_group(group: Group) -> None:
+    boot, names = group.latest, list(dict.fromkeys(group.nodes))
+    heading(f"{counted(len(group.nodes), 'boot')}: {boot.why}")
+    if len(names) > 1:
+        more = f" and {len(names) - _NODES_NAMED:,} more" if len(names) > _NODES_NAMED else ""
+        say(f"On {', '.join(names[:_NODES_NAMED])}{more}.")
+    instance = f" (instance {boot.instance})" if boot.instance else ""
+    at = f" at {timestamp(boot.at)}" if timestamp(boot.at) else ""
+    say(f"{'The latest, on' if len(group.nodes) > 1 else 'On'} {boot.node}{instance}{at}.")
+    show_findings(boot.findings)
+    if boot.script:
+        show_script(boot.script)
+
+
+def show_findings(findings: Sequence[Finding]) -> None:
+    for finding in findings:
+        result = "Failed" if finding.result == "fail" else "Could not check"
+        say(f"  {result}: {finding.name}{f': {finding.detail}' if finding.detail else ''}")
+
+
+def show_script(script: Script) -> None:
+    for title, lines in (
+        (f"Commands that failed inside {script.name}:", script.failed_commands),
+        ("The end of the output:", script.output.expandtabs().splitlines()),
+    ):
+        if lines:
+            say(f"  {title}", "dim")
+            for line in lines:
+                say(f"    {line}")

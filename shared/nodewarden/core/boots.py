@@ -1,0 +1,121 @@
+"""What became of a boot script: on one machine, and in a pool."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from math import inf
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from nodewarden.core.checks import Checks, Finding, Script
+from nodewarden.core.machines import short_id
+from nodewarden.core.node import Node
+
+# The most worrying first. In the last three, no fault has been seen.
+Answer = Literal["failed", "never_ran", "no_result", "unfinished", "exited_0", "unknown", "not_launched"]
+
+BOOT_TROUBLE = "Nodes fail to boot"  # the subject under which a platform reports that
+_RANKS = {answer: rank for rank, answer in enumerate(get_args(Answer))}
+
+
+class Boot(Struct, frozen=True):
+    node: str
+    instance: str
+    at: float
+    answer: Answer
+    why: str
+    script: Script | None = None
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def errors(self) -> str:
+        """The text in which to look for a cause."""
+        said = (self.script.output, *self.script.failed_commands) if self.script else ()
+        return "\n".join((self.why, *said, *(finding.detail for finding in self.findings)))
+
+
+class Group(Struct, frozen=True):
+    """Machines that have had the same answer."""
+
+    latest: Boot
+    nodes: tuple[str, ...]  # a name comes once for each machine that has had it
+
+
+class PoolBoots(Struct, frozen=True):
+    answer: Answer
+    why: str
+    groups: tuple[Group, ...] = ()  # the most worrying first
+    notes: tuple[str, ...] = ()  # what the platform has said, and what was not looked at
+
+
+def of_boots(boots: Iterable[Boot], notes: Sequence[str]) -> PoolBoots:
+    """There must be one at least."""
+    alike: dict[tuple[Answer, str], list[Boot]] = defaultdict(list)
+    for boot in boots:
+        alike[boot.answer, boot.why].append(boot)
+    groups = [
+        Group(max(same, key=lambda boot: (boot.at, boot.node)), tuple(sorted(boot.node for boot in same)))
+        for same in alike.values()
+    ]
+    groups.sort(key=lambda group: (_RANKS[group.latest.answer], -group.latest.at, group.latest.why))
+    return PoolBoots(groups[0].latest.answer, groups[0].latest.why, tuple(groups), tuple(notes))
+
+
+def of_node(node: Node) -> Boot | None:
+    """The latest boot under this name. None if no machine has ever had it."""
+    reports = reports_of(node)
+    if not reports and all(instance.appeared == inf for instance in node.instances):
+        return None
+    instance = node.machine.instance
+    script = next((report.script for report in reversed(reports) if report.script), None)
+    if not script:
+        if not reports:
+            return Boot(node.name, instance, node.heard_at, "unknown", "No gate has reported.")
+        latest = reports[-1]
+        why = "The gate reports no boot script: it wraps none."
+        return Boot(node.name, instance, latest.at, "unknown", why, None, latest.findings)
+    # A probe repeats what the boot left on the node. What it finds days later is not the script's doing.
+    report = next(report for report in reports if report.script == script)
+    answer, why = _answer(script, report)
+    return Boot(node.name, instance, report.at, answer, why, script, report.findings)
+
+
+def reports_of(node: Node) -> list[Checks]:
+    """Those of the latest machine under this name, even if it has gone. The oldest comes first."""
+    machine, fitness = node.machine, node.fitness
+    own = {
+        checked.checks
+        for checked in (fitness.failed, fitness.passed, fitness.latest)
+        if checked
+        and (
+            machine.ran(checked.instance, checked.checks.at)
+            or (not machine.present and checked.instance in ("", short_id(machine.instance)))
+        )
+    }
+    return sorted(own, key=lambda checks: (checks.at, checks.result))
+
+
+def concern(script: Script) -> int:
+    """Lowest for the script that explains the most: those after a failure may never have had their turn."""
+    if script.exit_status:
+        return 0
+    if script.exit_status is None:
+        return 1 if script.started else 2
+    return 3 if script.failed_commands else 4
+
+
+def _answer(script: Script, report: Checks) -> tuple[Answer, str]:
+    name = script.name
+    if not script.started:
+        return "never_ran", f"{name} never ran: the node booted, and has no record of its start."
+    if script.exit_status is None:
+        return "unfinished", f"{name} started, and had not ended when the gate reported."
+    if script.exit_status:
+        return "failed", f"{name} failed with exit status {script.exit_status}."
+    if report.result == "fail":
+        return "no_result", f"{name} exited 0 without its result: the gate's checks failed."
+    if report.result == "unknown" and script.failed_commands:
+        return "no_result", f"{name} exited 0, although commands failed inside it."
+    checks = "no check failed" if report.result == "pass" else "the gate could not check its result"
+    inside = " Commands failed inside it, however." if script.failed_commands else ""
+    return "exited_0", f"{name} exited 0, and {checks}.{inside}"

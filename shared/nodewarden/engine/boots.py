@@ -1,0 +1,79 @@
+"""Finds out what became of a pool's boot scripts, from a bounded number of its nodes."""
+
+from math import inf
+
+from nodewarden.core import boots
+from nodewarden.core.boots import BOOT_TROUBLE, PoolBoots
+from nodewarden.core.durations import DAY
+from nodewarden.core.incidents import Incident
+from nodewarden.core.node import Node
+from nodewarden.core.pool import Listed, Pool
+from nodewarden.core.samples import minute_of
+from nodewarden.engine.invocation import Invocation
+from nodewarden.settings import Settings
+from nodewarden.stores import keys
+from nodewarden.stores.ledger import Ledger
+from nodewarden.stores.store import Store
+
+NODES_PER_LIST = 40
+
+_FAILURES_KEPT_SECONDS = 7 * DAY
+_POOLS_NAMED = 10
+
+
+def note_failed_checks(call: Invocation, before: Node, after: Node) -> None:
+    """Lists the node, newest first, so that one bad boot among thousands is found even after it has gone."""
+    known, failed = before.fitness.failed, after.fitness.failed
+    if not failed or failed == known:
+        return
+    at = failed.checks.at
+    # A health check may fail every minute.
+    if not known or (known.instance, known.checks.at // DAY) != (failed.instance, at // DAY):
+        row = f"{keys.minute(minute_of(at))}|{keys.part(after.name)}"
+        call.ledger.add((_failures(after.pool), row), Listed(after.name), call.now + _FAILURES_KEPT_SECONDS)
+
+
+def pool_boots(store: Store, settings: Settings, pool: str) -> PoolBoots:
+    ledger = Ledger(store)
+    lists = [
+        [listed.name for _, listed in ledger.page(partition, Listed, "", NODES_PER_LIST + 1)]
+        for partition in (_failures(pool), keys.members(pool), keys.noted(pool))
+    ]
+    names = sorted({name for listed in lists for name in listed[:NODES_PER_LIST]})
+    nodes = filter(None, (ledger.get(keys.node(pool, name), Node) for name in names))
+    found = list(filter(None, map(boots.of_node, nodes)))
+
+    family = keys.incidents_of(settings.policy(pool).family or pool)
+    troubles = [
+        incident
+        for incident in ledger.all(keys.OPEN_INCIDENTS, Incident, family)
+        if incident.kind in ("blockage", "notice")
+    ]
+    notes = [f"{trouble.summary} {trouble.message}".strip() for trouble in troubles]
+    if is_sample := any(len(listed) > NODES_PER_LIST for listed in lists):
+        notes.append(f"Only {len(names)} nodes were read, among them the latest to fail a check.")
+
+    if any(boot.answer == "unknown" for boot in found) and not any(boot.script for boot in found):
+        notes.append("Have the gate wrap the script, or give ParallelCluster's own logs with --logs.")
+    if found:
+        return boots.of_boots(found, notes)
+    if any(trouble.subject == BOOT_TROUBLE for trouble in troubles):
+        why = "Nodes were launched, and died before they could report. Give their logs with --logs."
+        return PoolBoots("unknown", why, notes=tuple(notes))
+    if (ledger.get(keys.pool(pool), Pool) or Pool(pool)).heard_at == -inf:
+        notes += _other_pools(ledger, pool)
+    elif is_sample or not names:
+        return PoolBoots("unknown", "No boot of the last day was found.", notes=tuple(notes))
+    why = "No node has been launched yet, as far as nodewarden has heard. So no boot script has run."
+    return PoolBoots("not_launched", why, notes=tuple(notes))
+
+
+def _failures(pool: str) -> str:
+    return f"failed-checks|{keys.part(pool)}"
+
+
+def _other_pools(ledger: Ledger, pool: str) -> list[str]:
+    """A mistyped name looks just like a pool that is still empty."""
+    known = (other.name for _, other in ledger.page(keys.POOLS, Pool, "", _POOLS_NAMED))
+    others = ", ".join(name for name in known if name != pool)
+    return [f"No node of a pool of this name is known. Known pools include: {others}."] if others else []
