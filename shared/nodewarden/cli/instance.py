@@ -1,5 +1,175 @@
 """`nodewarden instance`"""
 
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from enum import StrEnum
+from math import isfinite
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+from nodewarden.cli.options import BAD_INPUT, COULD_NOT_LOOK, PROBLEM, Config, Json, State, fail, open_state
+from nodewarden.cli.terminal import heading, print_json, say, table, warn
+from nodewarden.core.durations import spoken
+from nodewarden.core.schedule import Clock
+from nodewarden.documents.events import Document, timestamp
+from nodewarden.settings import load_settings
+from nodewarden.sources.events import BadEvent, parse_json
+from nodewarden.stores import keys
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create instances, and list launches.")
+
+_MAX_SPEC_BYTES = 2_000_000
+
+
+class _Provider(StrEnum):
+    ec2 = "ec2"
+    azure = "azure"
+    gce = "gce"
+    cyclecloud = "cyclecloud"
+
+
+_SCOPE_HELP = (
+    "Where: an EC2 region (default: the SDK's), SUBSCRIPTION/RESOURCE-GROUP (default: from the spec's id),"
+    " PROJECT/ZONE (default: from the spec's machineType), or a CycleCloud cluster."
+)
+
+
+@app.command()
+def ensure(
+    provider: Annotated[_Provider, typer.Option("--provider", help="The cloud.")],
+    request: Annotated[str, typer.Option("--request", metavar="ID", help="Your id for this one instance.")],
+    spec: Annotated[
+        Path, typer.Option("--spec", metavar="FILE", help="The create body, as JSON; - for stdin.")
+    ],
+    scope: Annotated[str | None, typer.Option("--scope", metavar="SCOPE", help=_SCOPE_HELP)] = None,
+    pool: Annotated[
+        str | None, typer.Option("--pool", metavar="NAME", help="The pool that it joins.")
+    ] = None,
+    node: Annotated[str | None, typer.Option("--node", metavar="NAME", help="Its name in that pool.")] = None,
+    wait: Annotated[
+        float, typer.Option("--wait", metavar="SECONDS", min=0, help="When to say pending.")
+    ] = 60,
+    config: Config = None,
+    state: State = None,
+) -> None:
+    """Make sure that a request has exactly one instance, whatever times out.
+
+    It prints JSON. The outcome is created or adopted (exit 0), failed (exit 1), or pending (exit 3: run
+    it again).
+
+    Example: nodewarden instance ensure --provider ec2 --request job-41 --spec node.json --state warden.db
+    """
+    from nodewarden.launches import BadRequest, Launcher
+
+    if not isfinite(wait):
+        fail("--wait must be a number of seconds", BAD_INPUT)
+    settings, body = load_settings(config), _read_spec(spec)
+    with open_state(settings, state) as store:
+        try:
+            outcome = Launcher(store, settings).ensure(
+                provider.value, request, body, scope=scope, pool=pool, node=node, wait_seconds=wait
+            )
+        except BadRequest as error:
+            fail(f"nothing was created: {error}", BAD_INPUT)
+    print_json(asdict(outcome))
+    if outcome.outcome == "failed":
+        fail(f"{request} has failed ({outcome.cause}): {outcome.message}", PROBLEM)
+    if outcome.outcome == "pending":
+        why = f" ({outcome.cause}: {outcome.message})" if outcome.cause else ""
+        fail(f"{request} is not settled yet{why}: run this again", COULD_NOT_LOOK)
+
+
+@app.command("list")
+def list_launches(
+    request: Annotated[str | None, typer.Option("--request", metavar="ID", help="Only this one.")] = None,
+    config: Config = None,
+    state: State = None,
+    as_json: Json = False,
+) -> None:
+    """Show the launches, and the instances that cost money and do no work. It calls no cloud.
+
+    Example: nodewarden instance list --state warden.db
+    """
+    from nodewarden.engine.launch_book import LaunchBook
+    from nodewarden.launches import overview
+
+    settings = load_settings(config)
+    with open_state(settings, state, read_only=True) as store:
+        book = LaunchBook(store, settings)
+        now = (book.ledger.get(keys.CLOCK, Clock) or Clock(time.time())).now
+        launches = book.launches() if request is None else list(filter(None, [book.launch(request)]))
+        launches.sort(key=lambda launch: launch.requested_at)
+        own = {launch.instance for launch in launches}
+        report: Document = {
+            "as_of": timestamp(now),
+            "deployment": book.known_deployment() or None,
+            "launches": list(map(overview.of_launch, launches)),
+            "awaited": [a for a in overview.awaited(book, now) if request is None or a["instance"] in own],
+            "findings": [
+                f for f in overview.findings(book, launches, now) if request in (None, f["request"])
+            ],
+        }
+    if as_json:
+        print_json(report)
+    else:
+        _show(report)
+    if request is not None and not launches:
+        warn(f"no launch has the request id {request}")
+        raise typer.Exit(PROBLEM)
+
+
+def show_findings(findings: Sequence[Document]) -> None:
+    if findings:
+        heading("Instances that need attention")
+        table(
+            ("kind", "age", "request", "instance", "why"),
+            [
+                (f["kind"], spoken(max(1, f["age_seconds"])), f["request"], f["instance"], f["message"])
+                for f in findings
+            ],
+            wrapping=2,
+        )
+
+
+def _show(report: Document) -> None:
+    say(f"Launches as of {report['as_of']}" if report["launches"] else "There are no launches.", "bold")
+    if report["launches"]:
+        table(
+            ("request", "state", "provider", "requested", "instance, or cause"),
+            [
+                (each["request"], each["state"], each["provider"], each["requested_at"], _result(each))
+                for each in report["launches"]
+            ],
+        )
+    if starting := [each for each in report["awaited"] if not each["is_late"]]:
+        heading("Created, and not ready yet")
+        table(
+            ("pool", "node", "age", "instance", "trouble"),
+            [
+                (a["pool"], a["node"], spoken(max(1, a["age_seconds"])), a["instance"], a["message"])
+                for a in starting
+            ],
+            wrapping=2,
+        )
+    show_findings(report["findings"])
+
+
+def _result(launch: Document) -> str:
+    return str(launch["instance"] or (f"{launch['cause']}: {launch['message']}" if launch["cause"] else ""))
+
+
+def _read_spec(path: Path) -> Any:
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            text = file.read(_MAX_SPEC_BYTES + 1)
+        if len(text) > _MAX_SPEC_BYTES:
+            fail(f"{path} is too large to be the spec of one instance", BAD_INPUT)
+        return parse_json(text)
+    except OSError as error:
+        fail(f"{path}: {error.strerror}", BAD_INPUT)
+    except BadEvent as error:
+        fail(f"{path} is {error}", BAD_INPUT)

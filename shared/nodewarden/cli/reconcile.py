@@ -1,5 +1,67 @@
 """`nodewarden reconcile`"""
 
+import time
+from typing import Annotated
 
-def reconcile() -> None:
-    raise NotImplementedError
+import typer
+
+from nodewarden.cli.instance import show_findings
+from nodewarden.cli.options import COULD_NOT_LOOK, PROBLEM, Config, Json, State, fail, open_state
+from nodewarden.cli.terminal import print_json, say, table, warn
+from nodewarden.documents.events import Document
+from nodewarden.settings import Settings, load_settings
+from nodewarden.stores.dry import DryStore
+from nodewarden.stores.store import Store
+
+Plan = Annotated[bool, typer.Option("--plan", help="Say what would be done, and change nothing.")]
+
+
+def reconcile(plan: Plan = False, config: Config = None, state: State = None, as_json: Json = False) -> None:
+    """Run the sweep once: settle open launches, and find the instances that nobody uses.
+
+    It exits 1 if an instance needs attention, and 3 if it could not look everywhere.
+
+    Example: nodewarden reconcile --plan --state warden.db
+    """
+    settings = load_settings(config)
+    # A mistyped path must not pass for a state in which all is well.
+    if (path := state or settings.state) and not path.exists():
+        fail(f"there is no state file {path}", COULD_NOT_LOOK)
+    with open_state(settings, state, read_only=plan) as store:
+        report = {"plan": plan, **_sweep_launches(DryStore(store) if plan else store, settings, plan)}
+    if as_json:
+        print_json(report)
+    else:
+        _show(report)
+    for error in report["errors"]:
+        warn(error)
+    if report["errors"] or report["findings"]:
+        raise typer.Exit(COULD_NOT_LOOK if report["errors"] else PROBLEM)
+
+
+def _sweep_launches(store: Store, settings: Settings, plan: bool) -> Document:
+    from nodewarden.clouds.connect import connector
+    from nodewarden.engine.launch_book import LaunchBook
+    from nodewarden.launches.overview import findings
+    from nodewarden.launches.steps import Steps
+    from nodewarden.launches.sweep import Sweep
+
+    book = LaunchBook(store, settings)
+    steps = Steps(book, connector(settings), time.time, dry=plan)
+    sweep = Sweep(steps)
+    sweep.run(survey_all=True)
+    return {
+        "actions": [deed._asdict() | {"instance": deed.instance or None} for deed in steps.deeds],
+        "findings": findings(book, book.launches(), time.time()),
+        "errors": sweep.failures + sweep.skipped,
+    }
+
+
+def _show(report: Document) -> None:
+    if report["actions"]:
+        say("Would be done" if report["plan"] else "Done", "bold")
+        columns = ("action", "request", "instance", "why")
+        table(columns, [[action[column] for column in columns] for action in report["actions"]], wrapping=2)
+    elif not report["errors"]:
+        say("There was nothing to do.")
+    show_findings(report["findings"])

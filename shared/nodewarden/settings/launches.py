@@ -1,7 +1,17 @@
 """The `[launches]` table."""
 
-from nodewarden.settings.table import Table
+from typing import Annotated
+
+from pydantic import Field
+
+from nodewarden.settings.table import Positive, Table, Text
 
 
 class LaunchSettings(Table):
-    pass
+    settle_seconds: Annotated[Positive, Field(le=3600)] = 120
+    # Azure reports that a boot has timed out after some 20 minutes, and the machine may yet come up.
+    give_up_minutes: Annotated[Positive, Field(le=24 * 60)] = 45
+    ready_within_minutes: Annotated[Positive, Field(le=24 * 60)] = 30
+    # The password goes with every call, so plain HTTP will not do.
+    cyclecloud_url: Annotated[str, Field(pattern=r"^https://[^\s@?#]+$")] | None = None
+    cyclecloud_ca_file: Text | None = None

@@ -2,6 +2,32 @@
 
 from msgspec import Struct
 
+from nodewarden.core.launches.instances import Problem, Provider
+
 
 class LaunchEvent(Struct, frozen=True):
     time: float
+    request: str = ""
+    instance: str = ""
+    pool: str = ""
+    node: str = ""
+    provider: Provider | None = None
+    scope: str = ""
+    deployment: str = ""  # the instance's tag, if the event shows it
+
+
+class InstanceRequested(LaunchEvent, frozen=True):
+    """A caller is about to make a create call of its own."""
+
+    name: str = ""
+    token: str = ""
+
+
+class InstanceCreated(LaunchEvent, frozen=True):
+    unconfirmed: bool = False  # the cloud sends the same event for a restart or an update
+
+
+class InstanceFailed(LaunchEvent, frozen=True, kw_only=True):
+    """A create call failed, or the instance that it made did not start."""
+
+    problem: Problem

@@ -1,10 +1,112 @@
 """The stored records of launches."""
 
+from math import inf
+from typing import Literal
+
 from msgspec import Struct
 
+from nodewarden.core.launches.instances import Condition, Problem, Provider
 
-class Launch(Struct, frozen=True, tag="launch"):
-    pass
+Why = Literal["duplicate", "orphan", "failed"]
 
 
-LaunchRecord = Launch
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    """That an instance of ours was given to nobody, and never will be. Nothing is deleted without one."""
+
+    instance: str
+    serial: str
+    why: Why
+    marked_at: float
+    seen_at: float
+    parts: tuple[str, ...] = ()
+    spared: str = ""  # why it is not being deleted
+    tries: int = 0
+    tried_at: float = -inf
+
+
+class Launch(Struct, frozen=True, tag="launch", omit_defaults=True, kw_only=True):
+    """One request for one instance. It is written before the first call, and outlives the instance."""
+
+    request: str
+    deployment: str
+    provider: Provider
+    scope: str
+    requested_at: float
+    name: str = ""  # in a cloud where a name identifies an instance
+    pool: str = ""
+    node: str = ""
+    digest: str = ""  # of the spec
+    spec: bytes = b""  # packed, and kept only while the sweep may have to send it
+    by_caller: bool = False  # the caller makes the call, and so may hold any instance that it made
+    caller_token: str = ""
+
+    state: Literal["pending", "live", "failed"] = "pending"
+    problem: Problem | None = None
+    settled_at: float = inf
+
+    generation: int = 1  # each has a token of its own
+    spent: bool = False  # this generation's token can make nothing more
+    sends: int = 0
+    unanswered: int = 0  # sends whose outcome is unknown
+    stock_outs: int = 0
+    sent_at: float = -inf
+    send_at: float = -inf
+
+    instance: str = ""
+    serial: str = ""
+    condition: Condition = "creating"
+    listed: bool = False  # whether a look has shown the instance
+
+    misses: int = 0
+    missing_since: float = inf
+    verdicts: tuple[Verdict, ...] = ()
+    looked_at: float = -inf
+    look_at: float = inf
+
+
+class Stray(Struct, frozen=True, array_like=True):
+    """An instance with the deployment's tag that no launch accounts for. It is reported, and left alone."""
+
+    instance: str
+    label: str
+    since: float
+
+
+class Scope(Struct, frozen=True, tag="launch-scope", omit_defaults=True):
+    """A region, resource group, zone or cluster in which something has been launched."""
+
+    provider: Provider
+    name: str
+    used_at: float = -inf
+    quiet_until: float = -inf  # the cloud has asked for no calls
+    surveyed_at: float = -inf
+    deleted_at: tuple[float, ...] = ()  # in the last hour
+    strays: tuple[Stray, ...] = ()
+
+
+class Arrival(Struct, frozen=True, tag="arrival", omit_defaults=True):
+    """An instance that should become a node, and has not yet been seen to."""
+
+    instance: str
+    created_at: float = inf
+    pool: str = ""
+    node: str = ""
+    provider: Provider | None = None
+    scope: str = ""
+    trouble: str = ""
+
+
+class Reminder(Struct, frozen=True, tag="launch-reminder"):
+    """When to look at a launch or an arrival. A stale one is harmless."""
+
+    at: float
+    subject: str
+
+
+class Identity(Struct, frozen=True, tag="identity"):
+    """The deployment's id, where the settings give none."""
+
+    deployment: str = ""
+
+
+LaunchRecord = Launch | Scope | Arrival | Reminder | Identity

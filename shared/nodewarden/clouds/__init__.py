@@ -1,0 +1,1 @@
+"""Creates, finds and deletes instances on EC2, Azure, GCE and CycleCloud."""

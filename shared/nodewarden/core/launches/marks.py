@@ -1,0 +1,71 @@
+"""The token and tags by which a request's instances are known."""
+
+import re
+from hashlib import sha256
+
+from msgspec import Struct
+
+from nodewarden.core.launches.instances import Found
+from nodewarden.core.launches.records import Launch
+
+DEPLOYMENT_TAG = "nodewarden-deployment"
+REQUEST_TAG = "nodewarden-request"
+TOKEN_TAG = "nodewarden-token"
+POOL_TAG = "nodewarden-pool"
+
+GENERATIONS = 3
+
+LABEL = r"[a-z0-9_-]{1,63}"  # what GCE allows, and it allows the least
+
+
+class Mark(Struct, frozen=True):
+    """What a cloud needs to know of a launch."""
+
+    deployment: str
+    label: str
+    name: str
+    tokens: tuple[str, ...]  # those used so far
+
+    @property
+    def token(self) -> str:
+        return self.tokens[-1]
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {DEPLOYMENT_TAG: self.deployment, REQUEST_TAG: self.label, TOKEN_TAG: self.token}
+
+
+def label_of(request: str) -> str:
+    """The request id as a tag can hold it. A label is its own label."""
+    if re.fullmatch(LABEL, request):
+        return request
+    return f"{re.sub('[^a-z0-9_-]', '-', request.lower())[:38]}-{_digest(request)[:24]}"
+
+
+def mark_of(launch: Launch) -> Mark:
+    return Mark(launch.deployment, label_of(launch.request), launch.name, _tokens(launch, launch.generation))
+
+
+def is_ours(found: Found, launch: Launch) -> bool:
+    """A console's "launch more like this" copies tags, so the token must match too."""
+    if (found.deployment, found.label) != (launch.deployment, label_of(launch.request)):
+        return False
+    return launch.by_caller or found.token in _tokens(launch, GENERATIONS)
+
+
+def _tokens(launch: Launch, generations: int) -> tuple[str, ...]:
+    if launch.caller_token:
+        return (launch.caller_token,)
+    return tuple(
+        _as_uuid(_digest(f"{launch.deployment}\n{launch.request}\n{launch.digest}\n{generation}"))
+        for generation in range(1, generations + 1)
+    )
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()
+
+
+def _as_uuid(digits: str) -> str:
+    """GCE takes nothing else."""
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"

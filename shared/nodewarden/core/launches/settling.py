@@ -1,0 +1,187 @@
+"""Decides a pending launch. It must get these right:
+
+- A call that was not answered may have made an instance, and so may one that was refused for capacity.
+- An instance may be invisible for a while, so only repeated misses show that there is none.
+- A token is sent again freely, since it makes one instance at most. A new token is a new instance, so it
+  is drawn only when the last one's instance is dead, or has stayed absent.
+- What exists may be someone else's, or dead, or not yet sure to start.
+"""
+
+from collections.abc import Sequence
+from math import inf
+
+from msgspec.structs import replace
+
+from nodewarden.core.durations import spoken
+from nodewarden.core.launches.instances import Found, Problem, Reply
+from nodewarden.core.launches.looks import Look, Patience, is_absent, missed, not_missing
+from nodewarden.core.launches.marks import GENERATIONS, is_ours, mark_of
+from nodewarden.core.launches.records import Launch
+
+CALL_SECONDS = 30.0  # a call has been answered by then, or its sender is dead
+
+_PAUSES = (1, 2, 4, 8, 15, 15, 15, 30, 30, 60, 60, 120, 120, 120)  # after each send
+MAX_SENDS = len(_PAUSES)
+_STOCK_OUTS = 3
+_LASTING = ("quota", "bad_spec")  # another try would meet the same answer
+_REFUSALS = ("capacity", *_LASTING)
+_REFUSED_SHARE = 0.25  # of the settling time: after a plain refusal the caller is waiting to try elsewhere
+
+
+def may_send(launch: Launch, now: float) -> bool:
+    return launch.state == "pending" and now >= launch.send_at and _has_sends_left(launch)
+
+
+def sending(launch: Launch, now: float) -> Launch:
+    """Stored before the call. It keeps other senders off, and stands if this one dies."""
+    return replace(
+        not_missing(launch),
+        sends=launch.sends + 1,
+        unanswered=launch.unanswered + 1,
+        sent_at=now,
+        send_at=now + CALL_SECONDS,
+    )
+
+
+def with_reply(launch: Launch, sent: Launch, reply: Reply, now: float) -> Launch:
+    """`sent` is the launch as it was when the call left. Others may have moved it on since."""
+    if launch.state != "pending":
+        return replace(launch, look_at=min(launch.look_at, now))
+    if reply.instance:
+        return live(launch, reply.instance, now)
+    if launch.generation != sent.generation:
+        return launch
+    cause = reply.problem.cause if reply.problem else None
+    return replace(
+        not_missing(launch),
+        problem=reply.problem,
+        spent=launch.spent or reply.spent,
+        unanswered=launch.unanswered - (cause != "unknown"),
+        stock_outs=launch.stock_outs + (cause == "capacity"),
+        send_at=now + _pause(sent) if launch.sends == sent.sends else launch.send_at,
+    )
+
+
+def with_look(launch: Launch, look: Look, patience: Patience, *, can_send: bool) -> Launch:
+    now = look.at
+    ours = [found for found in look.found if is_ours(found, launch)]
+    if chosen := best_of(ours, launch, look):
+        return replace(live(launch, chosen, now), listed=True)
+    if creating := _first(ours, "creating"):
+        if now >= _deadline(launch, patience):
+            text = f"{creating.id} was still being created after {spoken(patience.give_up_seconds)}"
+            return failed(launch, creating.problem or Problem("instance_failed", text), now)
+        return replace(not_missing(launch), spent=True, problem=creating.problem)
+    if broken := _first(ours, "failed", "stopped"):
+        text = f"{broken.id} was created, and is {broken.condition}"
+        return failed(launch, broken.problem or Problem("instance_failed", text), now)
+    if stranger := next((f for f in look.found if f not in ours and f.condition != "gone"), None):
+        return failed(launch, Problem("name_taken", _whose(stranger, launch)), now)
+    if dead := next((f for f in ours if launch.by_caller or f.token == mark_of(launch).token), None):
+        problem = dead.problem or Problem("gone", f"{dead.id} was created, and has gone")
+        launch = replace(launch, spent=True, problem=problem)
+        if problem.cause not in _LASTING and _has_generations_left(launch):
+            return _next_generation(launch, now)
+    return _with_miss(missed(launch, now), now, patience, can_send)
+
+
+def with_failed_look(launch: Launch, problem: Problem, now: float, patience: Patience) -> Launch:
+    """It proves nothing. Yet the caller cannot wait for ever, and the watch will find what is there."""
+    if launch.problem and _was_never_taken(launch):
+        return failed(launch, launch.problem, now)
+    if now < _deadline(launch, patience):
+        return launch
+    return failed(launch, Problem(problem.cause, f"could not look for the instance: {problem.message}"), now)
+
+
+def best_of(ours: Sequence[Found], launch: Launch, look: Look) -> Found | None:
+    """One that has become a node is alive, whatever the cloud made of its boot, and comes first."""
+
+    def is_node(found: Found) -> bool:
+        return look.serving.get(found.id, -inf) >= launch.requested_at
+
+    alive = (
+        f for f in ours if f.condition == "alive" or (is_node(f) and f.condition in ("creating", "failed"))
+    )
+    return min(alive, key=lambda found: (not is_node(found), found.serial), default=None)
+
+
+def live(launch: Launch, found: Found, now: float) -> Launch:
+    return replace(
+        _settled(launch, now),
+        state="live",
+        problem=None,
+        instance=found.id,
+        serial=found.serial,
+        node=launch.node or found.node,
+        condition="alive",
+    )
+
+
+def failed(launch: Launch, problem: Problem, now: float) -> Launch:
+    return replace(_settled(launch, now), state="failed", problem=problem)
+
+
+def _settled(launch: Launch, now: float) -> Launch:
+    return replace(not_missing(launch), spec=b"", settled_at=now, looked_at=now)
+
+
+def _with_miss(launch: Launch, now: float, patience: Patience, can_send: bool) -> Launch:
+    problem = launch.problem
+    is_refused = problem is not None and problem.cause in _REFUSALS
+    if problem and _was_never_taken(launch):
+        return failed(launch, problem, now)
+    share = _REFUSED_SHARE if is_refused and not launch.unanswered else 1.0
+    if now < launch.send_at or not is_absent(launch, now, share * patience.settle_seconds):
+        return launch
+    if launch.spent and not is_refused and _has_generations_left(launch):
+        return _next_generation(launch, now)
+    if not _has_sends_left(launch):
+        return failed(launch, problem or Problem("unknown", "no call led to an instance"), now)
+    if not can_send and now >= _deadline(launch, patience):
+        text = f"no instance appeared within {spoken(patience.give_up_seconds)}, and nobody asked again"
+        return failed(launch, problem if problem and is_refused else Problem("abandoned", text), now)
+    return launch
+
+
+def _was_never_taken(launch: Launch) -> bool:
+    """A bad spec is refused before anything is made, so there is nothing to wait for."""
+    is_bad = launch.problem is not None and launch.problem.cause == "bad_spec"
+    return is_bad and not (launch.unanswered or launch.spent)
+
+
+def _has_sends_left(launch: Launch) -> bool:
+    is_hopeless = launch.problem is not None and launch.problem.cause in _LASTING
+    return not (launch.spent or is_hopeless) and launch.sends < MAX_SENDS and launch.stock_outs < _STOCK_OUTS
+
+
+def _has_generations_left(launch: Launch) -> bool:
+    return not launch.by_caller and launch.generation < GENERATIONS and launch.sends < MAX_SENDS
+
+
+def _next_generation(launch: Launch, now: float) -> Launch:
+    return replace(
+        not_missing(launch), generation=launch.generation + 1, spent=False, send_at=now + _pause(launch)
+    )
+
+
+def _pause(launch: Launch) -> float:
+    """A little shorter for each request, so that those which failed together do not all return together."""
+    spread = sum(launch.request.encode()) % 16 / 64
+    return _PAUSES[min(max(launch.sends, 1), MAX_SENDS) - 1] * (1 - spread)
+
+
+def _deadline(launch: Launch, patience: Patience) -> float:
+    return max(launch.requested_at, launch.sent_at) + patience.give_up_seconds
+
+
+def _first(ours: Sequence[Found], *conditions: str) -> Found | None:
+    return next((found for found in ours if found.condition in conditions), None)
+
+
+def _whose(stranger: Found, launch: Launch) -> str:
+    if stranger.deployment != launch.deployment:
+        return f"{stranger.id} exists, and is someone else's"
+    if stranger.label != mark_of(launch).label:
+        return f"{stranger.id} exists, and belongs to the request {stranger.label}"
+    return f"{stranger.id} carries this request id, and was made from another spec"

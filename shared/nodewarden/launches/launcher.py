@@ -1,0 +1,168 @@
+"""The Python API: one request, one instance."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Self, get_args
+
+from msgspec.structs import replace
+
+from nodewarden.clouds.connect import Connect, connector, place_of
+from nodewarden.clouds.driver import BadRequest, Spec
+from nodewarden.core.launches.instances import Provider
+from nodewarden.core.launches.marks import mark_of
+from nodewarden.core.launches.records import Launch
+from nodewarden.engine.launch_book import LaunchBook
+from nodewarden.launches import specs
+from nodewarden.launches.outcomes import Intent, Outcome, outcome_of
+from nodewarden.launches.steps import Steps
+from nodewarden.services.connect import connect as connect_to_deployment
+from nodewarden.settings import Settings, SettingsError, load_settings
+from nodewarden.sources.fields import checked_name
+from nodewarden.stores.sqlite import SqliteStore
+from nodewarden.stores.store import Store
+
+WAIT_SECONDS = 60.0
+
+_LONGEST_PAUSE_SECONDS = 5.0  # Azure allows 12 reads of one machine a minute
+
+
+class Launcher:
+    """For one thread. Any number of launchers, on any number of machines, may share a store."""
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        connect: Connect | None = None,
+        clock: Callable[[], float] = time.time,  # noqa: TID251 (this is an edge)
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self._book, self._connect = LaunchBook(store, settings), connect or connector(settings)
+        self._clock, self._sleep = clock, sleep
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, *, config: str | PathLike[str] | None = None, state: str | PathLike[str] | None = None
+    ) -> Iterator[Self]:
+        """`config` and `state` are the commands' `--config` and `--state`."""
+        settings = load_settings(Path(config) if config else None)
+        if path := state or settings.state:
+            with closing(SqliteStore(Path(path))) as store:
+                yield cls(store, settings)
+        elif cloud := connect_to_deployment(settings):
+            yield cls(cloud.store, settings)
+        else:
+            raise SettingsError("a launcher needs somewhere to keep its state: give it state, or config")
+
+    def ensure(
+        self,
+        provider: Provider,
+        request: str,
+        spec: Spec,
+        *,
+        scope: str | None = None,
+        pool: str | None = None,
+        node: str | None = None,
+        wait_seconds: float = WAIT_SECONDS,
+    ) -> Outcome:
+        """Makes sure that the request has one instance. After `pending`, or any exception, call it again."""
+        launch, spec = self._recorded(provider, request, spec, scope, pool, node, by_caller=False)
+        steps = Steps(self._book, self._connect, self._clock)
+        deadline, pause = self._clock() + wait_seconds, 1.0
+        while True:
+            sends = launch.sends
+            launch = steps.take(launch, spec)
+            if launch.state == "pending" and launch.sends > sends:
+                launch = steps.take(launch)  # after any call, look
+            outcome = outcome_of(launch, was_accepted=steps.was_accepted, trouble=steps.trouble)
+            # Waiting mends no credentials, but whoever has mended them can ask again.
+            is_denied = outcome.cause == "denied" and (launch.sends > sends or launch.spent)
+            if outcome.outcome != "pending" or is_denied or self._clock() >= deadline:
+                return outcome
+            self._sleep(max(0.0, min(pause, deadline - self._clock())))
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            launch = self._book.launch(request) or launch
+
+    def intend(
+        self,
+        provider: Provider,
+        request: str,
+        spec: Spec,
+        *,
+        scope: str | None = None,
+        pool: str | None = None,
+        node: str | None = None,
+    ) -> Intent:
+        """Records a create call that the caller will make. If that call fails, `ensure` settles it."""
+        launch, spec = self._recorded(provider, request, spec, scope, pool, node, by_caller=True)
+        launch = self._book.update(
+            launch, lambda known: replace(known, by_caller=True, spec=b""), self._clock()
+        )
+        if launch.state != "pending":
+            raise BadRequest(f"the request {request} has been settled: ensure says how")
+        mark = mark_of(launch)
+        return Intent(mark.token, mark.tags, self._connect(provider, launch.scope).marked(spec, mark))
+
+    def _recorded(
+        self,
+        provider: Provider,
+        request: str,
+        spec: Spec,
+        scope: str | None,
+        pool: str | None,
+        node: str | None,
+        *,
+        by_caller: bool,
+    ) -> tuple[Launch, Spec]:
+        """The launch, and the spec as every sender will send it."""
+        if provider not in get_args(Provider):
+            raise BadRequest(f"the provider must be one of {', '.join(get_args(Provider))}")
+        request = _name("the request id", request)
+        pool, node = _name("the pool", pool) if pool else "", _name("the node", node) if node else ""
+        text = specs.canonical(spec)
+        spec = json.loads(text)
+        scope, name = place_of(provider, spec, scope)
+        self._connect(provider, scope).check(spec)
+        now = self._clock()
+        wanted = Launch(
+            request=request,
+            deployment=self._book.deployment(),
+            provider=provider,
+            scope=scope,
+            requested_at=now,
+            name=name,
+            pool=pool,
+            node=node,
+            digest=specs.digest_of(text),
+            spec=b"" if by_caller else specs.packed(text),
+            by_caller=by_caller,
+        )
+        launch = self._book.open(wanted, now)
+        _check_is_the_same(launch, wanted)
+        return launch, spec
+
+
+def _name(what: str, value: str) -> str:
+    try:
+        return checked_name(value)
+    except ValueError as error:
+        raise BadRequest(f"{what} {error}") from None
+
+
+def _check_is_the_same(known: Launch, wanted: Launch) -> None:
+    if (known.provider, known.scope) != (wanted.provider, wanted.scope):
+        difference = f"for {known.provider} in {known.scope}"
+    elif not known.digest:
+        difference = "by an instance.requested event"
+    elif (known.request, known.digest) != (wanted.request, wanted.digest):
+        difference = "with another spec"
+    else:
+        return
+    raise BadRequest(
+        f"the request id {wanted.request} has been used {difference}: give this request a new id"
+    )

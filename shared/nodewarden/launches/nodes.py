@@ -1,0 +1,38 @@
+"""What the engine knows of an instance: whether it has become a node, and whether it still is one."""
+
+from math import inf
+
+from nodewarden.core.launches.records import Arrival
+from nodewarden.core.node import Node
+from nodewarden.core.placements import Placement
+from nodewarden.stores import keys
+from nodewarden.stores.ledger import Ledger
+
+
+def last_sign(ledger: Ledger, instance: str, pool: str, name: str) -> float | None:
+    """When the instance was last ready or began a task. None unless it is a node now.
+
+    A scheduler that knows no instance ids speaks of the node by its name, which counts too.
+    """
+    placement = _placement(ledger, instance)
+    if placement.node:
+        pool, name, instance = placement.pool, placement.node, placement.instance
+    signs = [placement.seen_at] if placement.seen_at > placement.gone_at else []
+    node = ledger.get(keys.node(pool, name), Node) if pool and name else None
+    if node and node.machine.present and node.machine.instance.lower() in ("", instance.lower()):
+        own = (known for known in node.instances if known.id in ("", node.machine.instance))
+        signs += [max(known.last_ready, known.last_task) for known in own]
+    return max(signs, default=None)
+
+
+def is_awaited(ledger: Ledger, arrival: Arrival) -> bool:
+    """Whether it has neither become a node nor gone."""
+    placement = _placement(ledger, arrival.instance)
+    if placement.seen_at > placement.gone_at or placement.gone_at >= arrival.created_at:
+        return False
+    sign = last_sign(ledger, arrival.instance, arrival.pool, arrival.node)
+    return (-inf if sign is None else sign) < arrival.created_at
+
+
+def _placement(ledger: Ledger, instance: str) -> Placement:
+    return ledger.get(keys.placement(instance), Placement) or Placement()

@@ -1,0 +1,151 @@
+"""One step of one launch: look, decide, store the decision, and only then call. Anyone may take it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from nodewarden.clouds.connect import Connect
+from nodewarden.clouds.driver import CallFailed, Spec
+from nodewarden.core.launches import settling, watching
+from nodewarden.core.launches.instances import Problem, Provider, Reply
+from nodewarden.core.launches.looks import Look
+from nodewarden.core.launches.marks import mark_of
+from nodewarden.core.launches.records import Launch, Verdict
+from nodewarden.engine.launch_book import LaunchBook
+from nodewarden.launches.nodes import last_sign
+
+
+class Deed(NamedTuple):
+    action: Literal["create", "adopt", "give up", "mark", "delete"]
+    request: str
+    instance: str
+    why: str
+
+
+class Steps:
+    def __init__(
+        self, book: LaunchBook, connect: Connect, clock: Callable[[], float], *, dry: bool = False
+    ) -> None:
+        """If `dry`, the deeds are noted and the cloud is only read."""
+        self.book, self.connect, self.clock, self._dry = book, connect, clock, dry
+        self.deeds: list[Deed] = []
+        self.was_accepted = False  # whether the cloud has taken a create call from here
+        self.trouble: Problem | None = None  # what kept the last step from looking, or from deleting
+
+    def take(self, launch: Launch, spec: Spec | None = None, *, may_delete: bool = False) -> Launch:
+        """Without the spec it creates nothing."""
+        if self.is_quiet(launch.provider, launch.scope):
+            self.trouble = Problem("throttled", "the cloud has asked for a pause")
+            return launch
+        look = self._look(launch)
+        now = look.at if look else self.clock()
+        after = self._decided(launch, look, now, can_send=spec is not None)
+        sends = (
+            bool(spec) and settling.may_send(after, now) and not self.is_quiet(launch.provider, launch.scope)
+        )
+        doomed = self._doomed(after, look) if look and may_delete else None
+        if sends:
+            after = settling.sending(after, now)
+        if doomed:
+            after = watching.with_try(after, doomed, now)
+        after = self._scheduled(after, now)
+        # If someone else has moved the launch on meanwhile, this look is older than what they know.
+        if not self.book.swap(launch, after, now):
+            return self.book.launch(launch.request) or launch
+        self._note(launch, after)
+        if spec and sends:
+            return self._send(after, spec)
+        return self._delete(after, doomed, look) if doomed and look else after
+
+    def is_quiet(self, provider: Provider, scope: str) -> bool:
+        known = self.book.scope(provider, scope)
+        return known is not None and self.clock() < known.quiet_until
+
+    def heed(self, provider: Provider, scope: str, error: CallFailed) -> Problem:
+        """Retry-After binds everyone who shares the store."""
+        if error.wait_seconds:
+            until = self.clock() + error.wait_seconds
+            self.book.update_scope(
+                provider, scope, lambda s: replace(s, quiet_until=max(s.quiet_until, until))
+            )
+        return error.problem
+
+    def _look(self, launch: Launch) -> Look | None:
+        self.trouble = None
+        try:
+            found = self.connect(launch.provider, launch.scope).find(mark_of(launch))
+        except CallFailed as error:
+            self.trouble = self.heed(launch.provider, launch.scope, error)
+            return None
+        ledger = self.book.ledger
+        signs = {each.id: last_sign(ledger, each.id, launch.pool, launch.node or each.node) for each in found}
+        return Look(self.clock(), tuple(found), {name: at for name, at in signs.items() if at is not None})
+
+    def _decided(self, launch: Launch, look: Look | None, now: float, *, can_send: bool) -> Launch:
+        patience = self.book.patience
+        if launch.state == "pending" and look:
+            launch = settling.with_look(launch, look, patience, can_send=can_send)
+        elif launch.state == "pending" and self.trouble:
+            launch = settling.with_failed_look(launch, self.trouble, now, patience)
+        if launch.state != "pending" and look:
+            launch = watching.with_look(launch, look, patience, self.book.policy(launch.pool))
+        return launch
+
+    def _scheduled(self, launch: Launch, now: float) -> Launch:
+        policy = self.book.policy(launch.pool)
+        return replace(launch, look_at=watching.next_look_at(launch, now, self.book.patience, policy))
+
+    def _send(self, sent: Launch, spec: Spec) -> Launch:
+        self.deeds.append(
+            Deed("create", sent.request, "", f"call {sent.sends} of at most {settling.MAX_SENDS}")
+        )
+        if self._dry:
+            return sent
+        try:
+            reply = Reply(self.connect(sent.provider, sent.scope).create(spec, mark_of(sent)), spent=True)
+            self.was_accepted = True
+        except CallFailed as error:
+            reply = Reply(problem=self.heed(sent.provider, sent.scope, error), spent=error.spent)
+        now = self.clock()
+        return self.book.update(sent, lambda known: settling.with_reply(known, sent, reply, now), now)
+
+    def _doomed(self, launch: Launch, look: Look) -> Verdict | None:
+        policy = self.book.policy(launch.pool)
+        verdict = watching.due_deletion(launch, look, self.book.patience, policy)
+        if verdict is None or verdict.tries:
+            return verdict
+        counted = partial(watching.with_deletion, policy=policy, now=look.at)
+        return verdict if self.book.update_scope(launch.provider, launch.scope, counted) else None
+
+    def _delete(self, launch: Launch, verdict: Verdict, look: Look) -> Launch:
+        is_there = verdict.seen_at == look.at
+        for target in (verdict.instance,) if is_there else verdict.parts:
+            if self.is_quiet(launch.provider, launch.scope):
+                break
+            try:
+                if not self._dry:
+                    self.connect(launch.provider, launch.scope).delete(target)
+            except CallFailed as error:
+                problem = self.heed(launch.provider, launch.scope, error)
+                self.trouble = Problem(problem.cause, f"could not delete {target}: {problem.message}")
+                continue
+            why = verdict.why if is_there else f"it was part of {verdict.instance}"
+            self.deeds.append(Deed("delete", launch.request, target, why))
+            if not is_there:
+                done = partial(watching.without_part, serial=verdict.serial, part=target)
+                launch = self.book.update(launch, done, self.clock())
+        return launch
+
+    def _note(self, before: Launch, after: Launch) -> None:
+        if after.instance and not before.instance:
+            self.deeds.append(Deed("adopt", after.request, after.instance, "it is ours, and alive"))
+        elif after.state != before.state and after.problem:
+            self.deeds.append(
+                Deed("give up", after.request, "", f"{after.problem.cause}: {after.problem.message}")
+            )
+        marked = {verdict.serial for verdict in before.verdicts}
+        self.deeds += [
+            Deed("mark", after.request, v.instance, v.why) for v in after.verdicts if v.serial not in marked
+        ]

@@ -1,0 +1,146 @@
+"""Settles whatever no event has, one scope at a time."""
+
+import logging
+from collections.abc import Callable
+from math import inf
+
+from msgspec.structs import replace
+
+from nodewarden.clouds.driver import CallFailed, Spec
+from nodewarden.core.durations import DAY, MINUTE, spoken
+from nodewarden.core.launches.instances import Found, Problem
+from nodewarden.core.launches.marks import is_ours, label_of
+from nodewarden.core.launches.records import Arrival, Launch, Reminder, Scope, Stray
+from nodewarden.core.launches.watching import is_kept
+from nodewarden.engine.launch_book import ARRIVAL_REMINDERS, reminders_of
+from nodewarden.launches.nodes import is_awaited
+from nodewarden.launches.specs import unpacked
+from nodewarden.launches.steps import Steps
+from nodewarden.settings import SettingsError
+
+_SURVEY_SECONDS = 15 * MINUTE
+_YOUNG_SECONDS = 5 * MINUTE  # a reminder is written before its record, which may be on its way
+_KEPT_STRAYS = 50
+
+_log = logging.getLogger(__name__)
+
+
+class Sweep:
+    def __init__(self, steps: Steps, has_time: Callable[[], bool] = lambda: True) -> None:
+        self._steps, self._book, self._clock, self._has_time = steps, steps.book, steps.clock, has_time
+        self.failures: list[str] = []  # the calls that failed
+        self.skipped: list[str] = []  # the scopes that this machine is not set up for, or must leave in peace
+
+    def run(self, *, survey_all: bool = False) -> None:
+        scopes = self._book.scopes()
+        first = int(self._clock() // MINUTE) % len(scopes) if scopes else 0  # so that none always comes last
+        for scope in scopes[first:] + scopes[:first]:
+            if not self._has_time():
+                return
+            if self._steps.is_quiet(scope.provider, scope.name):
+                self.skipped.append(f"{scope.provider} {scope.name}: the cloud has asked for a pause")
+                continue
+            try:
+                if survey_all or self._clock() >= scope.surveyed_at + _SURVEY_SECONDS:
+                    self._survey(scope)
+                self.visit_due(scope)
+            except SettingsError as error:
+                self.skipped.append(f"{scope.provider} {scope.name}: {error}")
+        for reminder in self._book.due(ARRIVAL_REMINDERS, self._clock()):
+            if not self._has_time():
+                return
+            self._book.postpone(ARRIVAL_REMINDERS, reminder, self._check_arrival(reminder))
+
+    def visit_due(self, scope: Scope, *, only_look: bool = False) -> None:
+        partition, visited = reminders_of(scope.provider, scope.name), set()
+        for reminder in self._book.due(partition, self._clock()):
+            if not self._has_time() or self._steps.is_quiet(scope.provider, scope.name):
+                return
+            launch, now = self._book.launch(reminder.subject), self._clock()
+            if launch and (launch.provider, launch.scope) != (scope.provider, scope.name):
+                launch = None  # it lost the race for its request id
+            if launch and launch.look_at <= now and launch.request not in visited:
+                visited.add(launch.request)
+                spec = None if only_look else self._spec_to_send(launch)
+                launch = self._steps.take(launch, spec, may_delete=not only_look)
+                self._book.postpone(partition, reminder, launch.look_at)
+                if self._steps.trouble and not self._may_go_on(scope, self._steps.trouble):
+                    return
+            elif now > reminder.at + _YOUNG_SECONDS:
+                self._book.postpone(partition, reminder, launch.look_at if launch else inf)
+
+    def _may_go_on(self, scope: Scope, trouble: Problem) -> bool:
+        """A cloud that does not answer would take all of the sweep's time."""
+        self.failures.append(f"{scope.provider} {scope.name}: {trouble.message}")
+        return trouble.cause not in ("unknown", "throttled")
+
+    def _spec_to_send(self, launch: Launch) -> Spec | None:
+        """The sweep finishes a caller's request only where it may act, and while the request is fresh."""
+        is_fresh = self._clock() < launch.requested_at + self._book.patience.give_up_seconds
+        return unpacked(launch.spec) if is_fresh and self._book.policy(launch.pool).repairs else None
+
+    def _survey(self, scope: Scope) -> None:
+        """Compares what carries our tag with the records. This finds what came too late for the watch."""
+        now = self._clock()
+        try:
+            tagged = self._steps.connect(scope.provider, scope.name).tagged(self._book.known_deployment())
+        except CallFailed as error:
+            self._may_go_on(scope, self._steps.heed(scope.provider, scope.name, error))
+            self._book.update_scope(scope.provider, scope.name, lambda s: replace(s, surveyed_at=now))
+            return
+        present = [found for found in tagged if found.condition != "gone"]
+        if not present and now > scope.used_at + self._book.patience.forget_seconds:
+            self._book.forget_scope(scope)
+            if not self._book.scope(scope.provider, scope.name):
+                return
+        since = {stray.instance: stray.since for stray in scope.strays}
+        # Each survey starts somewhere else, since it may not have time for all.
+        first = int(now) % len(present) if present else 0
+        strays = []
+        for found in present[first:] + present[:first]:
+            is_stray = not self._is_accounted_for(found, scope) if self._has_time() else found.id in since
+            if is_stray:
+                strays.append(Stray(found.id, found.label[:63], since.get(found.id, now)))
+                if found.id not in since:
+                    _log.warning("%s has this deployment's tag, and no launch accounts for it", found.id)
+        kept = tuple(sorted(strays, key=lambda stray: (stray.since, stray.instance))[:_KEPT_STRAYS])
+        self._book.update_scope(
+            scope.provider, scope.name, lambda s: replace(s, surveyed_at=now, strays=kept)
+        )
+
+    def _is_accounted_for(self, found: Found, scope: Scope) -> bool:
+        launch = self._book.launch(label_of(found.label)) if found.label else None
+        if not (launch and (launch.provider, launch.scope) == (scope.provider, scope.name)):
+            return False
+        if not is_ours(found, launch) or launch.name.lower() not in ("", found.node.lower()):
+            return False
+        if not is_kept(found, launch):
+            self._book.wake(launch, self._clock())
+        return True
+
+    def _check_arrival(self, reminder: Reminder) -> float:
+        """Returns when to check again."""
+        arrival, now = self._book.arrival(reminder.subject), self._clock()
+        if arrival is None:
+            return inf
+        if now < (due_at := arrival.created_at + self._book.ready_within_seconds):
+            return due_at
+        if not is_awaited(self._book.ledger, arrival) or self._has_gone(arrival):
+            self._book.forget_arrival(arrival)
+            return inf
+        age = now - arrival.created_at
+        _log.warning("%s was created %s ago, and has not become ready", arrival.instance, spoken(age))
+        return now + min(age, DAY)
+
+    def _has_gone(self, arrival: Arrival) -> bool:
+        """The event that said so may have been lost."""
+        if not (arrival.provider and arrival.scope) or self._steps.is_quiet(arrival.provider, arrival.scope):
+            return False
+        try:
+            found = self._steps.connect(arrival.provider, arrival.scope).get(arrival.instance)
+        except SettingsError:
+            return False
+        except CallFailed as error:
+            self._steps.heed(arrival.provider, arrival.scope, error)
+            return False
+        return found is None or found.condition == "gone"
