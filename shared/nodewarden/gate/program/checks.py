@@ -11,7 +11,7 @@ from typing import Callable, List, NamedTuple, Optional, Tuple
 from nodewarden.gate.program.cloud_init import check_cloud_init
 from nodewarden.gate.program.folder import Record
 from nodewarden.gate.program.scripts import check_script
-from nodewarden.gate.program.system import become, find_program, mounted, run_program
+from nodewarden.gate.program.system import become, find_program, mounted, native, run_program
 from nodewarden.gate.program.workers import described
 
 Outcome = Tuple[str, str]  # the result, and a detail
@@ -29,10 +29,10 @@ def checks_in(settings: Record) -> List[Check]:
     user, python = settings["user"], settings["python"] or sys.executable
     checks = [Check("cloud-init", check_cloud_init)] if settings["cloud_init"] else []
     checks += [Check(f"script {s}", partial(check_script, s)) for s in settings["scripts"]]
-    checks += [Check(f"mount {p}", partial(_check_mount, p), True) for p in settings["mounts"]]
+    checks += [Check(f"mount {p}", partial(_check_mount, native(p)), True) for p in settings["mounts"]]
     checks += [Check(f"import {m}", partial(_check_import, m, python, user)) for m in settings["imports"]]
     checks += [Check(f"command {c}", partial(_check_command, c, user)) for c in settings["commands"]]
-    checks += [Check(f"file {p}", partial(_check_file, p, user)) for p in settings["files"]]
+    checks += [Check(f"file {p}", partial(_check_file, native(p), user)) for p in settings["files"]]
     checks += [Check(f"disk {p}", partial(_check_disk, p, n)) for p, n in settings["free_gb"].items()]
     checks += [Check(f"inodes {p}", partial(_check_inodes, p, n)) for p, n in settings["free_inodes"].items()]
     if settings["gpus"]:
@@ -85,13 +85,13 @@ def _check_mount(path: str) -> Outcome:
 
 
 def _check_disk(path: str, gigabytes: float) -> Outcome:
-    disk = os.statvfs(path)
+    disk = os.statvfs(native(path))
     free = disk.f_bavail * disk.f_frsize / 1e9
     return "pass" if free >= gigabytes else "fail", f"{free:.2f} GB free, {gigabytes:g} needed"
 
 
 def _check_inodes(path: str, inodes: int) -> Outcome:
-    disk = os.statvfs(path)
+    disk = os.statvfs(native(path))
     if not disk.f_files:
         return "pass", "this file system has no limit on inodes"
     return "pass" if disk.f_favail >= inodes else "fail", f"{disk.f_favail} inodes free, {inodes} needed"

@@ -13,7 +13,7 @@ from nodewarden.gate.program.inventory import mount_list, python_packages, syste
 from nodewarden.gate.program.report import REPORT_FILE, shown
 from nodewarden.gate.program.scripts import wrapped_scripts
 from nodewarden.gate.program.sizes import INVENTORY, fair_shares
-from nodewarden.gate.program.system import mounted, output_of, read_end
+from nodewarden.gate.program.system import mounted, output_of, read_end, readable
 from nodewarden.gate.program.workers import processes, side_by_side
 from nodewarden.sources.redaction import redacted_tail
 
@@ -51,7 +51,7 @@ def collect(settings: Record, limit: Optional[int]) -> Record:
     logs = side_by_side({pattern: partial(_logs_like, pattern) for pattern in _PLATFORM_LOGS}, 2)
     sources = _sources(settings)
     for answer in logs.values():
-        sources.update({"logs" + path: partial(read_end, path) for path in answer.value or []})
+        sources.update({"logs" + readable(path): partial(read_end, path) for path in answer.value or []})
     jobs = {name: partial(_redacted, read) for name, read in sources.items()}
     disks = [path for path, kind in mounted().items() if kind not in _NOT_DISKS]
     disks = sorted(path for path in disks if not path.startswith(("/proc/", "/sys/", "/run/", "/var/lib/")))
@@ -97,7 +97,7 @@ def _logs_like(pattern: str) -> object:
 
 def _redacted(read: Callable[[], str]) -> str:
     """One character more than is kept, so that a cut can be told."""
-    return redacted_tail(read().encode(errors="replace").decode(), _FILE_CHARACTERS + 1)
+    return redacted_tail(readable(read()), _FILE_CHARACTERS + 1)
 
 
 def _left_report() -> str:

@@ -10,10 +10,18 @@ from typing import List
 from nodewarden.gate.program.collecting import collect
 from nodewarden.gate.program.folder import DISK_SECONDS, Record, keep, recall, this_boot
 from nodewarden.gate.program.jetpack import tell_jetpack
-from nodewarden.gate.program.report import REPORT_FILE, examine, failures_in, finding_of, keeps_out, report_of
+from nodewarden.gate.program.report import (
+    REPORT_FILE,
+    examine,
+    failures_in,
+    finding_of,
+    keeps_out,
+    report_of,
+    switched_off,
+)
 from nodewarden.gate.program.slurm import slurm_memory, tell_slurm
 from nodewarden.gate.program.workers import described, within
-from nodewarden.gate.program.wrapping import wrap
+from nodewarden.gate.program.wrapping import run_unwrapped, wrap
 
 _EXIT_STATUSES = {"pass": 0, "fail": 1, "unknown": 3}
 _KEEP_OUT = 10  # not 1, which is also how a damaged file or a broken Python ends
@@ -50,7 +58,8 @@ def main(settings: Record, arguments: List[str]) -> int:
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
     if options.wrap:
-        return wrap(options.wrap[0], options.wrap[1:])
+        name, *command = options.wrap
+        return run_unwrapped(command) if switched_off(settings) else wrap(name, command)
     if options.collect:
         print(json.dumps(collect(settings, options.limit)))
         return 0

@@ -9,6 +9,7 @@ from typing import Any, Callable, Dict, List, Sequence
 from nodewarden.gate.program.checks import Check, checks_in
 from nodewarden.gate.program.folder import DISK_SECONDS, Record, keep, recall, this_boot
 from nodewarden.gate.program.scripts import NEVER_RAN, utc_now, wrapped_scripts
+from nodewarden.gate.program.system import native, readable
 from nodewarden.gate.program.workers import Answer, is_alive, side_by_side, within
 from nodewarden.sources.redaction import redact
 
@@ -39,21 +40,28 @@ def finding_of(name: str, result: str, detail: str) -> Record:
 
 
 def shown(text: str, characters: int) -> str:
-    printable = "".join(c if c.isprintable() else " " for c in redact(text[:10000]))
+    printable = "".join(c if c.isprintable() else " " for c in redact(readable(text[:10000])))
     return " ".join(printable.split())[:characters]
+
+
+def switched_off(settings: Record) -> str:
+    """By what, if it is. A switch on a mount that hangs is not thrown."""
+    if os.environ.get("NODEWARDEN_GATE") == "off":
+        return "NODEWARDEN_GATE=off"
+    switch = native(settings["off_switch"])
+    return switch if within(DISK_SECONDS, Path(switch).exists).value else ""
 
 
 def examine(settings: Record, passed: Sequence[Record] = ()) -> Record:
     """The findings in `passed` are taken over, and their checks are not run again."""
+    switch = switched_off(settings)
+    if switch:
+        return report_of([finding_of("gate", "unknown", f"switched off by {switch}")])
     reads: Dict[str, Callable[[], Any]] = {
-        "off": Path(settings["off_switch"]).exists,
         "stuck": lambda: recall(_STUCK_FILE, this_boot()),
         "scripts": partial(wrapped_scripts, _SCRIPT_CHARACTERS),
     }
     known = side_by_side(reads, DISK_SECONDS)
-    if known["off"].value or os.environ.get("NODEWARDEN_GATE") == "off":
-        switch = settings["off_switch"] if known["off"].value else "NODEWARDEN_GATE=off"
-        return report_of([finding_of("gate", "unknown", f"switched off by {switch}")])
     checks = checks_in(settings)
     names = [shown(check.name, 100) for check in checks]
     settled = {finding["name"]: finding for finding in passed if names.count(finding["name"]) == 1}

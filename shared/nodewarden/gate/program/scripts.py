@@ -18,7 +18,7 @@ def utc_now() -> str:
 
 
 def script_file(name: str) -> str:
-    digest = zlib.crc32(name.encode(errors="replace"))
+    digest = zlib.crc32(name.encode())
     return f"script-{re.sub('[^A-Za-z0-9]', '_', name[:60])}-{digest:08x}.json"
 
 

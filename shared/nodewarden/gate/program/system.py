@@ -27,8 +27,21 @@ class Ran(NamedTuple):
         return f"{lines[-1].strip()[:250]} ({ending})" if lines else ending
 
 
+def native(text: str) -> str:
+    """With no locale, as at boot, Python 3.6 can give the system only ASCII and escaped bytes."""
+    try:
+        os.fsencode(text)
+    except UnicodeError:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+    return text
+
+
+def readable(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def find_program(name: str) -> Optional[str]:
-    return shutil.which(name, path=_search_path())
+    return shutil.which(native(name), path=_search_path())
 
 
 def _search_path() -> str:
@@ -39,7 +52,7 @@ def run_program(command: List[str]) -> Ran:
     """Keeps the end of its output. It is over when it exits, even if it leaves a child with the pipe."""
     reading, writing = os.pipe()
     environment = dict(os.environ, PATH=_search_path())
-    child = subprocess.Popen(command, stdout=writing, stderr=writing, env=environment)
+    child = subprocess.Popen([*map(native, command)], stdout=writing, stderr=writing, env=environment)
     os.close(writing)
     output = b""
     while True:

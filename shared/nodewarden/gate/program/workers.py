@@ -139,6 +139,6 @@ def is_alive(identity: str) -> bool:
 
 
 def described(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, OSError) and error.errno:
+        return (f"{error.filename}: " if error.filename else "") + os.strerror(error.errno)
     return str(error) or type(error).__name__

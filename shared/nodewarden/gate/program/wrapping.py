@@ -3,7 +3,6 @@
 import errno
 import os
 import select
-import shlex
 import signal
 import subprocess
 import sys
@@ -15,21 +14,13 @@ from typing import Dict, List, Optional
 
 from nodewarden.gate.program.folder import DISK_SECONDS, Record, keep, this_instance
 from nodewarden.gate.program.scripts import script_file, utc_now
-from nodewarden.gate.program.system import find_program
+from nodewarden.gate.program.shells import failed_commands, watched, with_interpreter
+from nodewarden.gate.program.system import find_program, readable
 from nodewarden.gate.program.workers import described, process, within
-from nodewarden.sources.redaction import redact, redacted_tail
+from nodewarden.sources.redaction import redacted_tail
 
 _KEPT_OUTPUT = 64 * 1024
-_MOST_FAILURES = 20
 _SAVE_EVERY_SECONDS = 5
-
-# Bash reads this before the script. BASH_COMMAND is the command as written, so no variable's value is noted.
-_PRELUDE = """\
-{restore}
-set -E
-trap '{{ printf "%s %s %s\\0" "$?" "$LINENO" "$BASH_COMMAND" >>"$_nodewarden" || :; }} 2>/dev/null' ERR
-_nodewarden={failures}
-"""
 
 
 class _Recording:
@@ -51,44 +42,30 @@ class _Recording:
 
     def _record(self, exit_status: Optional[int]) -> Record:
         return {
-            "name": self.name.encode(errors="replace").decode(),
+            "name": self.name,
             "started_at": self.started_at,
             "wrapper": self.wrapper.identity if self.wrapper else "0",
             "exit_status": exit_status,
             "output": redacted_tail(self.output.decode(errors="replace"), _KEPT_OUTPUT),
-            "failed_commands": self._failed_commands(),
+            "failed_commands": failed_commands(self.failures) if self.failures else [],
         }
-
-    def _failed_commands(self) -> List[str]:
-        noted = b""
-        if self.failures:
-            with suppress(OSError), self.failures.open("rb") as file:
-                noted = file.read(1 << 20)
-        commands: Dict[str, str] = {}  # a failure in a function is noted again at each caller
-        for entry in noted.decode(errors="replace").split("\0")[:-1]:
-            status, line, command = entry.split(" ", 2)
-            if command not in commands and len(commands) < _MOST_FAILURES:
-                commands[command] = f"line {line}: {' '.join(redact(command).split())[:200]} (exit {status})"
-        return list(commands.values())
 
 
 def wrap(name: str, command: List[str]) -> int:
-    recording = _Recording(name)
+    recording = _Recording(readable(name))
     recording.save()
     scratch = None
     environment = dict(os.environ)
-    if Path(command[0]).is_file():
-        command = [str(Path(command[0]).absolute()), *command[1:]]
+    command = with_interpreter(command)
     with suppress(OSError):
         scratch = tempfile.TemporaryDirectory(prefix="nodewarden-")
         recording.failures = Path(scratch.name, "failures")
-        command = _watched(command, recording.failures, environment)
+        command = watched(command, recording.failures, environment)
     try:
         status = _run_recorded(command, environment, recording)
     except OSError as error:
-        recording.output = described(error).encode(errors="replace")
-        print(f"nodewarden gate: {described(error)}", file=sys.stderr)
-        status = 127 if error.errno == errno.ENOENT else 126
+        recording.output = readable(described(error)).encode()
+        status = _could_not_start(error)
     recording.save(status)
     if scratch:
         with suppress(OSError):
@@ -96,36 +73,18 @@ def wrap(name: str, command: List[str]) -> int:
     return status
 
 
-def _watched(command: List[str], failures: Path, environment: Dict[str, str]) -> List[str]:
-    """The command that runs the script and notes its failures. Only bash can, so it stands in for sh."""
-    command = _interpreter(command[0]) + command
-    if Path(command[0]).name == "env" and command[1:2] in (["sh"], ["bash"]):
-        command = command[1:]
-    shell, bash = Path(command[0]).name, find_program("bash")
-    if shell not in ("sh", "dash", "bash") or not bash:
-        return command
-    earlier = environment.get("BASH_ENV")
-    restore = f'BASH_ENV={shlex.quote(earlier)}; . "$BASH_ENV"' if earlier else "unset BASH_ENV"
-    if shell != "bash":
-        restore += "; set -o posix"
-        if Path(os.path.realpath(find_program(command[0]) or "")).name == "dash":
-            restore += "; shopt -s xpg_echo"
-        command = [bash, *command[1:]]
-    prelude = failures.with_name("prelude")
-    prelude.write_bytes(os.fsencode(_PRELUDE.format(restore=restore, failures=shlex.quote(str(failures)))))
-    environment["BASH_ENV"] = str(prelude)
-    return command
+def run_unwrapped(command: List[str]) -> int:
+    command = with_interpreter(command)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a script would inherit that
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        return _could_not_start(error)
 
 
-def _interpreter(script: str) -> List[str]:
-    """As the kernel would choose it, but a script that was just downloaded need not be executable."""
-    if not os.path.isabs(script) or not Path(script).is_file():  # noqa: PTH117
-        return []
-    with Path(script).open("rb") as file:
-        start = file.read(256)
-    if start.startswith(b"#!"):
-        return [os.fsdecode(word) for word in start[2:].partition(b"\n")[0].strip(b" \t").split(None, 1)]
-    return [] if b"\0" in start else ["sh"]
+def _could_not_start(error: OSError) -> int:
+    print(f"nodewarden gate: {described(error)}", file=sys.stderr)
+    return 127 if error.errno == errno.ENOENT else 126
 
 
 def _run_recorded(command: List[str], environment: Dict[str, str], recording: _Recording) -> int:

@@ -1,0 +1,116 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodewarden.sources.errors import summary
+from nodewarden.sources.redaction import redact, redacted_tail
+
+PEM = "-----{} OPENSSH PRIVATE KEY-----"
+SECRETS = [
+    "https://a.blob.core.windows.net/c/x?sv=2024&sp=r&sig=a%2Bhunter2%3D&se=2026",
+    "https://b.s3.amazonaws.com/x?X-Amz-Credential=hunter2%2F2026&X-Amz-Security-Token=hunter2&X-Amz-Signature=hunter2",
+    "https://b.s3.amazonaws.com/x?AWSAccessKeyId=AKIA" + "HUNTER2" * 2 + "AB&Signature=hunter2",
+    "redirect=https%3A%2F%2Fa%2Fx%3Fsv%3D1%26sig%3Dhunter2",
+    r'{"url": "https://a/x?sv=1\u0026sig=hunter2"}',
+    "git clone https://me:p@ss-hunter2@example.com/x",
+    "git clone https://me:a/hunter2@example.com/x",
+    "git clone https://hunter2hunter2hunter2@example.com/x",
+    "DefaultEndpointsProtocol=https;AccountKey=hunter2==;EndpointSuffix=x",
+    "+ export DB_PASS='one hunter2'",
+    "+ export DB_PASSWORD=one;two,hunter2",
+    "password:\thunter2",
+    "SECRET_KEY_BASE=hunter2",
+    "aws_secret_access_key = hunter2",
+    "https://conda.example.com/t/ab-0123abcd-hunter2/channel",
+    "with glpat-" + "hunter2" * 3,
+    "with sk-" + "hunter2" * 5,
+    'password = "one \\" hunter2"',
+    "password='cut off at hunter2",
+    r'"{\"client_secret\": \"one hunter2\"}"',
+    "{'SessionToken': b'hunter2'}",
+    ':password => "hunter2"',
+    "client-key-data: hunter2",
+    "> Authorization: SharedKey account:hunter2",
+    "Set-Cookie: session=hunter2",
+    "sent Bearer hunter2.abc",
+    "az storage blob download --account-key hunter2 --name x",
+    "aws configure set aws_secret_access_key hunter2",
+    "curl -u me:hunter2 https://example.com",
+    "docker login -u me -p hunter2 example.com",
+    "mysql -h db -phunter2",
+    "machine example.com login me password hunter2",
+    "<AdminPassword>hunter2</AdminPassword>",
+    "https://hooks.slack.com/services/T0/B0/" + "hunter2" * 3,
+    "with ghp_" + "hunter2" * 5,
+    "with hf_" + "hunter2" * 5,
+    "with eyJ" + "hunter2." * 4,
+    "the key is " + "hunter2" * 12 + "ab==",
+    f"{PEM.format('BEGIN')}\nhunter2\n{PEM.format('END')}",
+    f"hunter2\n{PEM.format('END')}",
+]
+
+
+@pytest.mark.parametrize("text", SECRETS, ids=range(len(SECRETS)))
+def test_a_secret_goes_and_what_follows_it_stays(text):
+    once = redact(f"{text}\nexit 1")
+    assert "hunter2" not in once.lower()
+    assert once.endswith("\nexit 1")
+    assert redact(once) == once
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "KeyError: 'sample'",
+        "ModuleNotFoundError: No module named 'tokenizers'",
+        "/etc/munge/munge.key: Permission denied",
+        '[{"Key":"Reason","Value":"Failed to install"}]',
+        "Basic authentication failed.",
+        "PWD=/home/me max_tokens=512 if key == other: ns::key::value",
+        "https://example.com:8443/@scope/package and docker run -u 1000:1000 image",
+        "abfss://a-container-with-a-long-name@account.dfs.core.windows.net/x",
+        "sha256:" + "0123abcd" * 8,
+        "python3-secretstorage\t3.3.3-1",
+    ],
+)
+def test_ordinary_errors_are_left_as_they_are(text):
+    assert redact(text) == text
+
+
+@given(st.sampled_from(SECRETS), st.integers(1, 150), st.sampled_from([0, 20_000]))
+def test_no_cut_lays_a_secret_bare(text, characters, before):
+    assert "hunter2" not in redacted_tail("line\n" * before + text, characters).lower()
+
+
+def test_a_long_token_is_known_by_a_name_that_is_beyond_the_cut():
+    assert summary("token=" + "x" * 5000) == "token=[redacted]"
+    assert "x" not in redacted_tail(("token=" + "x" * 1000 + "\n") * 50, 4000)
+
+
+def test_text_that_is_made_to_be_slow_is_redacted_in_the_end():
+    """This takes a second or two. The limit is for a pattern that backtracks without bound."""
+    pieces = [
+        "a",
+        " ",
+        "://",
+        "://a:",
+        "key='",
+        'key="\\',
+        "--",
+        " -u ",
+        "login ",
+        "<",
+        "eyJ",
+        "bearer ",
+        "-",
+    ]
+    script = f"""
+from nodewarden.sources.redaction import _SECRETS, redact
+every_word = " ".join(words for words, _ in _SECRETS)
+for piece in {[*pieces, PEM.format("BEGIN"), PEM.format("END")]!r}:
+    redact(every_word + piece * (100_000 // len(piece)))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
