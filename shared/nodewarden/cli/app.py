@@ -2,7 +2,9 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
+from itertools import chain
 from typing import Annotated
 
 import typer
@@ -12,14 +14,19 @@ from nodewarden.cli.classify import classify
 from nodewarden.cli.demo import demo
 from nodewarden.cli.evidence import evidence
 from nodewarden.cli.explain import explain
+from nodewarden.cli.history import history
+from nodewarden.cli.incidents import incidents
+from nodewarden.cli.nodes import probe, quarantine, release
 from nodewarden.cli.normalize import normalize
 from nodewarden.cli.options import BAD_INPUT, COULD_NOT_LOOK, PROBLEM
+from nodewarden.cli.pauses import pause, resume, silence
 from nodewarden.cli.pipe import pipe
 from nodewarden.cli.reconcile import reconcile
 from nodewarden.cli.redrive import redrive
 from nodewarden.cli.replay import replay
 from nodewarden.cli.send import send
 from nodewarden.cli.status import status
+from nodewarden.cli.tasks import requeue, victims, why
 from nodewarden.cli.terminal import warn
 from nodewarden.services.cloud import CloudError
 from nodewarden.settings import SettingsError
@@ -29,7 +36,13 @@ from nodewarden.stores.store import StoreError
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (demo, replay, pipe, status, explain, evidence, classify, normalize, send, redrive, reconcile):
+_COMMANDS: tuple[tuple[Callable[..., None], ...], ...] = (
+    (demo, replay, pipe),
+    (status, explain, why, victims, incidents, history, evidence, classify),
+    (quarantine, release, probe, requeue, pause, resume, silence),
+    (send, normalize, redrive, reconcile),
+)
+for command in chain(*_COMMANDS):
     app.command()(command)
 for name, group in (("slurm", slurm.app), ("gate", gate.app), ("instance", instance.app)):
     app.add_typer(group, name=name)

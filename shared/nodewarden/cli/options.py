@@ -26,6 +26,14 @@ Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="S
 State = Annotated[
     Path | None, typer.Option("--state", metavar="FILE", help="The SQLite file that holds the state.")
 ]
+PoolName = Annotated[
+    str | None, typer.Option("--pool", metavar="POOL", help="Needed if pools share the name.")
+]
+OnlyPool = Annotated[str | None, typer.Option("--pool", metavar="POOL", help="Only this pool, or pattern.")]
+Nodes = Annotated[
+    list[str], typer.Argument(metavar="NODE...", help="Names, or host lists such as 'hpc-[17-19]'.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -73,6 +81,11 @@ def open_reports(config: Path | None, state: Path | None) -> Iterator[Reports]:
     settings = load_settings(config)
     with open_state(settings, state, read_only=True) as store:
         yield Reports(store, settings, time.time)
+
+
+def state_file(settings: Settings, state: Path | None) -> Path | None:
+    """The file that holds the state, unless a cloud does."""
+    return state or (None if settings.aws or settings.azure else _default_state(settings))
 
 
 def _default_state(settings: Settings) -> Path:

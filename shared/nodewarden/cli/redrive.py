@@ -5,13 +5,12 @@ from typing import Annotated
 
 import typer
 
-from nodewarden.cli.options import PROBLEM, Config, Json, cloud_of
+from nodewarden.cli.options import PROBLEM, Config, DryRun, Json, cloud_of
 from nodewarden.cli.terminal import print_json, say, table
 from nodewarden.core.text import clipped, counted
 from nodewarden.deployment.redriving import redrive_letters
 from nodewarden.settings import load_settings
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="List the dead letters, and change nothing.")]
 Discard = Annotated[
     bool, typer.Option("--discard-unreadable", help="Delete those that still cannot be read.")
 ]

@@ -10,8 +10,8 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from nodewarden.cli.incidents import show_incidents
 from nodewarden.cli.options import BAD_INPUT, Config, Json, State, fail, open_store
-from nodewarden.cli.status import show_incidents
 from nodewarden.cli.terminal import heading, print_json, say, table, warn
 from nodewarden.core.durations import HOUR, spoken
 from nodewarden.core.pulls import Pull

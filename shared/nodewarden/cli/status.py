@@ -2,21 +2,26 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 
-import msgspec
-
+from nodewarden.cli.incidents import show_incidents
 from nodewarden.cli.options import Config, Json, State, open_reports
 from nodewarden.cli.terminal import heading, print_json, say, table
 from nodewarden.core.actions import Requeue
-from nodewarden.core.incidents import Incident
+from nodewarden.core.durations import MINUTE, spoken
 from nodewarden.core.node import Node
+from nodewarden.core.pauses import Spell
+from nodewarden.core.pool import HEARTBEAT_MISSED_SECONDS
 from nodewarden.documents import reports as documents
 from nodewarden.documents.events import Document, timestamp
-from nodewarden.engine.reports import Reports
+from nodewarden.engine.reports import PoolStatus, Reports
+
+_STATES = "serving", "held", "quarantined", "probation"
+_NODES_SHOWN = 250
 
 
 def status(config: Config = None, state: State = None, as_json: Json = False) -> None:
-    """Show the pools, the nodes that are out, and the open incidents.
+    """Show the pools and their feeds, the nodes that are out, open incidents and unsettled launches.
 
     Example: nodewarden status --state warden.db
     """
@@ -28,64 +33,118 @@ def status(config: Config = None, state: State = None, as_json: Json = False) ->
 
 
 def status_document(reports: Reports) -> Document:
+    pauses = reports.pauses()
     return {
         "as_of": timestamp(reports.now),
-        "pools": msgspec.to_builtins(reports.pools()),
+        "swept_at": timestamp(reports.swept_at()),
+        "pools": [_of_pool(pool, reports.now) for pool in reports.pools()],
         "nodes": [
             documents.of_node(n.record) if n.record else {"pool": n.pool, "node": n.name, "state": n.state}
             for n in reports.nodes()
         ],
         "incidents": [documents.of_incident(incident) for incident in reports.incidents()],
+        "launches": _launches(reports),
+        "pauses": [_of_spell(spell) for spell in pauses.pauses],
+        "silences": [_of_spell(spell) for spell in pauses.silences],
         "owed": [documents.of_action(action) for action in reports.owed()],
     }
 
 
+def _of_pool(pool: PoolStatus, now: float) -> Document:
+    return {
+        "pool": pool.pool,
+        "mode": pool.policy.mode,
+        "paused": pool.policy.paused,
+        "nodes": pool.nodes,
+        "out": pool.out,
+        "budget": pool.budget,
+        "false_positives": pool.record.false_positives,
+        "last_event_at": timestamp(pool.record.heard_at),
+        "last_heartbeat_at": timestamp(pool.record.beat_at),
+        "lag_seconds": round(pool.record.lag(now), 1),
+    }
+
+
+def _of_spell(spell: Spell) -> Document:
+    return {
+        "pool": spell.pool,
+        "nodes": spell.hostlist or None,
+        "since": timestamp(spell.since),
+        "until": timestamp(spell.until),
+        "by": spell.by,
+        "why": spell.why or None,
+    }
+
+
+def _launches(reports: Reports) -> list[Document]:
+    return []
+
+
 def show_status(reports: Reports) -> None:
-    nodes = reports.nodes()
-    say(f"Pools as of {timestamp(reports.now)}", "bold")
+    nodes, swept_at = reports.nodes(), timestamp(reports.swept_at())
+    say(f"Pools as of {timestamp(reports.now)} (last sweep: {swept_at or 'never'})", "bold")
     counts: Counter[tuple[str, str]] = Counter((node.pool, node.state) for node in nodes)
-    states = ("serving", "held", "quarantined", "probation")
-    table(
-        ("pool", *states, "budget"),
-        [
-            (p.pool, *(counts[p.pool, state] for state in states), f"{p.out} of {p.budget} out")
-            for p in reports.pools()
-        ],
-    )
+    pools = [
+        (
+            p.pool,
+            _mode(p),
+            *(counts[p.pool, s] for s in _STATES),
+            f"{p.out} of {p.budget} out",
+            _feed(p, reports.now),
+        )
+        for p in reports.pools()
+    ]
+    table(("pool", "mode", *_STATES, "budget", "feed"), pools)
     notable = [node.record for node in nodes if node.record and _is_notable(node.record)]
-    if notable:
-        heading("Nodes")
-        table(
-            ("pool", "node", "state", "why"),
-            [(node.pool, node.name, node.state, _why(node)) for node in notable],
-        )
+    notable.sort(key=lambda node: not node.standing.out)
+    rows = [(node.pool, node.name, node.state, _why(node)) for node in notable[:_NODES_SHOWN]]
+    _section("Nodes", ("pool", "node", "state", "why"), rows)
+    if len(notable) > _NODES_SHOWN:
+        say(f"  ... and {len(notable) - _NODES_SHOWN:,} more; --json has them all.")
     show_incidents("Open incidents", reports.incidents())
-    if owed := reports.owed():
-        heading("Owed: decided, but perhaps never carried out")
-        table(
-            ("pool", "action", "of", "why"),
-            [
-                (a.pool, type(a).__name__.lower(), a.task if isinstance(a, Requeue) else a.node, a.reason)
-                for a in owed
-            ],
+    headers = "request", "provider", "state", "since", "why"
+    _section(
+        "Unsettled launches", headers, [[launch[name] for name in headers] for launch in _launches(reports)]
+    )
+    pauses = reports.pauses()
+    for title, spells in (("Pauses", pauses.pauses), ("Silences", pauses.silences)):
+        _section(
+            title,
+            ("pool", "nodes", "since", "until", "by", "why"),
+            [[*_of_spell(s).values()] for s in spells],
         )
+    owed = [
+        (a.pool, type(a).__name__.lower(), a.task if isinstance(a, Requeue) else a.node, a.reason)
+        for a in reports.owed()
+    ]
+    _section("Owed: decided, but not known to be done", ("pool", "action", "of", "why"), owed)
+
+
+def _section(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        heading(title)
+        table(headers, rows)
+
+
+def _mode(pool: PoolStatus) -> str:
+    return f"{pool.policy.mode}, paused" if pool.policy.paused else pool.policy.mode
+
+
+def _feed(pool: PoolStatus, now: float) -> str:
+    record = pool.record
+    if -inf < record.beat_at < now - HEARTBEAT_MISSED_SECONDS:
+        return f"STOPPED {spoken(now - record.beat_at)} ago"
+    age, lag = now - record.heard_at, record.lag(now)
+    heard = "live" if age < 2 * MINUTE else f"last event {spoken(age)} ago" if age < inf else "no event yet"
+    return f"{heard}, {spoken(lag)} behind" if lag >= 5 else heard
 
 
 def _is_notable(node: Node) -> bool:
-    return node.state in ("held", "quarantined", "probation") or node.standing.refused
+    return node.state in _STATES[1:] or (node.state == "serving" and node.standing.refused)
 
 
 def _why(node: Node) -> str:
     why = node.decision.why if node.decision else ""
-    return f"Only observed, not drained. {why}" if node.standing.out and not node.drained else why
-
-
-def show_incidents(title: str, incidents: Sequence[Incident]) -> None:
-    if incidents:
-        heading(title)
-        table(("since", "pool", "what"), [(timestamp(i.opened_at), i.pool, _described(i)) for i in incidents])
-
-
-def _described(incident: Incident) -> str:
-    lead = " One of them said: " if incident.nodes else " "
-    return f"{incident.summary}{lead}{incident.message}" if incident.message else incident.summary
+    if node.refusal:
+        return f"{why} The platform has refused: {node.refusal}"
+    return f"Not drained: only observed, or paused. {why}" if node.standing.out and not node.drained else why

@@ -35,6 +35,10 @@ class Replace(NodeAction, frozen=True, tag="replace"):
     """Destroy a drained machine, once it is empty and its evidence is saved, so that another is launched."""
 
 
+class Probe(NodeAction, frozen=True, tag="probe"):
+    """Run the gate's checks on the node now, and report them in a `node.checked` event."""
+
+
 class Requeue(Struct, frozen=True, tag="requeue", tag_field="action"):
     """Run the task again, unless it has run since the failed `attempt`."""
 
@@ -45,4 +49,4 @@ class Requeue(Struct, frozen=True, tag="requeue", tag_field="action"):
     reason: str
 
 
-Action = Drain | Release | Reboot | Replace | Requeue
+Action = Drain | Release | Reboot | Replace | Probe | Requeue

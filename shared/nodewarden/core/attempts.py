@@ -12,6 +12,14 @@ Outcome = Literal["running", "failed", "excused", "succeeded"]
 # When two reports of one attempt disagree, the one kinder to the node wins.
 _PRECEDENCE = {"running": 0, "failed": 1, "excused": 2, "succeeded": 3}
 
+# The reasons that are never a strike, and the message of an attempt that ended for one.
+EXCUSES = {
+    "timeout": "it reached its time limit",
+    "out_of_memory": "it ran out of memory",
+    "cancelled": "it was cancelled",
+    "preempted": "it was preempted",
+}
+
 KEPT_ATTEMPTS = 32
 
 

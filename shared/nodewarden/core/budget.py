@@ -10,6 +10,7 @@ from nodewarden.core.policy import Policy
 # Longer than any handler lives, so that a place whose node was never written can be taken back safely.
 LEASE_SECONDS = 15 * MINUTE
 
+CERTAIN = 1e6  # the odds of a place that checks or an operator, and not the judge, have called for
 _DISPLACING_ODDS = 20  # how much stronger evidence must be to take a hold's place, so that two do not swap
 
 

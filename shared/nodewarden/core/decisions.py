@@ -44,3 +44,5 @@ class Decision(Struct, frozen=True, tag="decision"):
     why: str
     evidence: Evidence
     enforced: bool
+    by_hand: bool = False
+    acquits: bool = False  # a release that finds the node was never at fault

@@ -1,5 +1,6 @@
 """Times are seconds since 1970 in UTC, and durations are seconds."""
 
+import re
 from math import ceil, floor
 
 MINUTE = 60.0
@@ -14,3 +15,11 @@ def spoken(seconds: float, *, up: bool = False) -> str:
         if seconds >= 2 * unit:
             return f"{whole(seconds / unit)} {name}"
     return f"{max(1, whole(seconds))} s" if up or seconds >= 1 else f"{seconds:.1f} s"
+
+
+def read_duration(text: str) -> float:
+    """Such as 90m, 4h or 1d12h. Raises `ValueError`."""
+    units = {"s": 1.0, "m": MINUTE, "h": HOUR, "d": DAY}
+    if not re.fullmatch(r"(?:[0-9]{1,6}[smhd])+", text):
+        raise ValueError("must be a length of time such as 90m, 4h or 2d")
+    return sum(int(number) * units[unit] for number, unit in re.findall(r"([0-9]+)(.)", text))

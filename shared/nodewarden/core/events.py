@@ -73,6 +73,13 @@ class PoolTrouble(Struct, frozen=True):
     over: bool
 
 
+class Heartbeat(Struct, frozen=True):
+    """The pool's feed is alive. Once one has come, silence means a broken feed and not an idle pool."""
+
+    time: float
+    pool: str
+
+
 class Confirmation(Struct, frozen=True):
     """Whoever was handed this action has done it, or says why it can never be done."""
 
@@ -85,4 +92,4 @@ class Sweep(Struct, frozen=True):
     time: float
 
 
-Event = TaskReport | NodeEvent | InstanceGone | PoolTrouble | Confirmation | LaunchEvent | Sweep
+Event = TaskReport | NodeEvent | InstanceGone | PoolTrouble | Heartbeat | Confirmation | LaunchEvent | Sweep

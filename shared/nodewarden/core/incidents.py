@@ -7,6 +7,7 @@ replacing nodes would not help. What the platform itself reports is a blockage, 
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from hashlib import blake2b
 from math import inf
 from typing import Literal
 
@@ -47,6 +48,12 @@ class Incident(Struct, frozen=True, tag="incident"):
     at_boot: bool = False  # its machines failed their checks without ever having worked
     closed_at: float | None = None
     closed_because: str = ""
+
+    @property
+    def id(self) -> str:
+        return blake2b(
+            repr((self.family, self.kind, self.subject, self.opened_at)).encode(), digest_size=4
+        ).hexdigest()
 
     @property
     def is_fleet(self) -> bool:

@@ -159,7 +159,7 @@ def _odds_from_the_start(case: Case) -> float:
 
 def _whole_life_is_known(case: Case) -> bool:
     node = case.node
-    never_reset = node.evidence_from == -inf
+    never_reset = node.evidence_from <= max(node.machine.booted_after, node.machine.named_since)
     return never_reset and (len(node.attempts) < KEPT_ATTEMPTS or node.worked_at == -inf)
 
 

@@ -12,11 +12,13 @@ from statistics import median
 from msgspec import Struct
 from msgspec.structs import replace
 
+from nodewarden.core.actions import Probe
 from nodewarden.core.case import evidence
 from nodewarden.core.controls import horizon
 from nodewarden.core.decisions import DecisionKind
 from nodewarden.core.durations import HOUR, MINUTE, spoken
 from nodewarden.core.judge import BURN_STREAK, QUICK_SECONDS, Verdict
+from nodewarden.core.machines import short_id
 from nodewarden.core.node import Node, Standing, State
 from nodewarden.core.policy import Policy
 from nodewarden.core.wording import failed_checks
@@ -45,6 +47,7 @@ class Move(Struct, frozen=True):
     kind: DecisionKind
     remark: str = ""
     on_evidence: bool = True
+    acquits: bool = False
 
 
 def overruled(node: Node) -> Move | None:
@@ -94,6 +97,22 @@ def next_move(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move 
         served = replace(standing, state="serving", on_probation=False, since=now)
         return Move(served, "release", remark, on_evidence=False)
     return None
+
+
+def quarantined_by_hand(node: Node, remark: str, seconds: float, now: float) -> Move:
+    instance = node.machine.instance
+    standing = replace(
+        node.standing,
+        state="quarantined",
+        since=now,
+        until=now + seconds,
+        instance=instance,
+        blamed_for=(short_id(instance), max(now, node.heard_at)),
+        by_hand=True,
+        refused=False,
+        replacing=False,
+    )
+    return Move(standing, "quarantine", remark, on_evidence=False)
 
 
 def given_way(node: Node, because: str, now: float) -> Move:
@@ -221,7 +240,7 @@ def _back(standing: Standing, now: float, open_holds: int = 0, *, cleared: bool 
 
 
 def _on_probation(standing: Standing, now: float) -> Standing:
-    return _back(replace(standing, on_probation=True, evidence_from=now, replacing=False), now)
+    return _back(replace(standing, on_probation=True, evidence_from=now, replacing=False, by_hand=False), now)
 
 
 def _from_hold(node: Node, verdict: Verdict, now: float) -> Move | None:
@@ -230,7 +249,7 @@ def _from_hold(node: Node, verdict: Verdict, now: float) -> Move | None:
         remark = f"{node.name} has no failure to answer for."
         return Move(_back(standing, now), "release", remark, on_evidence=False)
     if not verdict.unexplained or (verdict.odds < CLEAR_ODDS and verdict.streak < 2):
-        return Move(_back(standing, now, cleared=True), "release", "That clears the node.")
+        return Move(_back(standing, now, cleared=True), "release", "That clears the node.", acquits=True)
     unvouched = not any(strike.vouched for strike in verdict.unexplained)
     answer_may_come = unvouched or verdict.undecided_tasks or _is_testing(standing, verdict)
     # On slight evidence a hold is short. It is longer if the node has eaten many, or has gone back to eating.
@@ -245,6 +264,9 @@ def _from_hold(node: Node, verdict: Verdict, now: float) -> Move | None:
 
 def _from_quarantine(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move | None:
     standing = node.standing
+    if standing.by_hand:
+        remark = f"The quarantine that an operator gave {node.name} is over."
+        return Move(Standing(evidence_from=now), "release", remark, False) if now >= standing.until else None
     if node.fitness.has_mended(node.machine, node.evidence_from):
         remark = (
             f"{node.name} now passes the checks that it failed; one more failure can renew its quarantine."
@@ -264,6 +286,7 @@ def _from_quarantine(node: Node, verdict: Verdict, policy: Policy, now: float) -
             replace(_back(standing, now, cleared=True), quarantine_seconds=earlier),
             "release",
             "That clears the node.",
+            acquits=True,
         )
     return None
 
@@ -296,6 +319,8 @@ def next_look(node: Node, verdict: Verdict, now: float) -> float:
         moments += [standing.since + seconds for seconds in waits]
     if standing.state == "quarantined":
         moments.append(standing.since + MINUTE)  # in case its handler died before every victim was rerun
+    if isinstance(node.owed, Probe):  # the sweep retries only what is owed to nodes that are out
+        moments.append(now + MINUTE)
     if standing.state == "probation":
         moments.append(standing.since + PROBATION_SECONDS)
     if standing.refused and node.decision:

@@ -22,6 +22,8 @@ def with_move(node: Node, move: Move, evidence: Evidence, policy: Policy, now: f
         why=why,
         evidence=evidence if move.on_evidence else Evidence(),
         enforced=policy.acts or node.drained,
+        by_hand=move.standing.by_hand,
+        acquits=move.acquits,
     )
     node = replace(node, standing=move.standing, decision=decision, refusal="")
     target = node.pool, node.name, why, decision.instance

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodewarden.core.actions import Drain, Reboot, Release, Replace
+from nodewarden.core.actions import Drain, Probe, Reboot, Release, Replace
 from nodewarden.core.attempts import Attempt, merged, most_recent
 from nodewarden.core.decisions import Decision
 from nodewarden.core.events import (
@@ -45,6 +45,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     reboots: int = 0
     repaired_at: float = -inf  # when its latest reboot, or its replacement, was decided
     replacing: bool = False
+    by_hand: bool = False  # an operator quarantined it, so only time or an operator ends that
 
     @property
     def out(self) -> bool:
@@ -69,7 +70,7 @@ class Node(Struct, frozen=True, tag="node", omit_defaults=True):
     standing: Standing = Standing()
     drained: bool = False  # what the platform has been told, or is owed
     drained_as: tuple[bool, float] = (False, 0.0)  # whether as a quarantine, and until when
-    owed: Drain | Release | Reboot | Replace | None = None
+    owed: Drain | Release | Reboot | Replace | Probe | None = None
     refusal: str = ""  # why the platform would not carry out its latest action
     owed_since: float = -inf
     look_at: float = inf

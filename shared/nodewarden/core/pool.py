@@ -7,14 +7,19 @@ from msgspec.structs import replace
 
 from nodewarden.core.baseline import Baseline
 from nodewarden.core.durations import MINUTE
+from nodewarden.core.policy import Policy
 
+HEARTBEAT_MISSED_SECONDS = 5 * MINUTE
 _LAG_HALF_LIFE = 5 * MINUTE
 MAX_LAG = 15 * MINUTE  # anything later is history being caught up on, and must not silence every witness
 
 
 class Pool(Struct, frozen=True, tag="pool"):
     name: str
-    heard_at: float = -inf
+    heard_at: float = -inf  # to the minute
+    beat_at: float = -inf  # the latest heartbeat of its agent, if it has one
+    policy: Policy | None = None  # that of the engine that runs it, which a command's settings may not show
+    false_positives: int = 0  # as operators have said
     lag_seconds: float = 0.0
     lag_at: float = 0.0
     baseline: Baseline = Baseline()
@@ -29,6 +34,7 @@ class Listed(Struct, frozen=True, tag="listed"):
     """A node's line in one of its pool's lists."""
 
     name: str
+    gone: bool = False
 
 
 def with_lag(pool: Pool, seconds: float, now: float) -> Pool:

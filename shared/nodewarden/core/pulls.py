@@ -24,6 +24,6 @@ def pulls_of(decisions: Iterable[Decision]) -> list[Pull]:
         key = decision.pool, decision.node
         if decision.kind in ("hold", "quarantine"):
             out[key] = Pull(out[key].first if key in out else decision, decision)
-        elif key in out:
+        elif key in out and decision.kind in ("release", "probation"):
             ended.append(replace(out.pop(key), released_at=decision.at))
     return sorted([*ended, *out.values()], key=lambda pull: (pull.first.at, pull.first.node))

@@ -35,7 +35,9 @@ def next_repair(node: Node, policy: Policy, now: float) -> Move | None:
 def repair_due_at(node: Node, policy: Policy) -> float:
     """The wait lets later controls clear the node, and shows whether other nodes share its fault."""
     standing = node.standing
-    if not (policy.repairs and node.state == "quarantined" and node.drained) or standing.replacing:
+    if not (policy.repairs and node.state == "quarantined" and node.drained):
+        return inf
+    if standing.replacing or standing.by_hand:
         return inf
     # A machine is destroyed by its id, never by a name that another may have taken.
     if not (_reboot_may_help(node, policy) or (policy.can_launch and standing.instance)):

@@ -34,6 +34,7 @@ EXPLAINED = 0.5  # a failure that was this likely anywhere is not the node's
 COMMON = 0.15
 
 Rerun = Literal["none", "lived", "died"]
+Excuse = Literal["outage", "faulty member", "lost node"]
 
 
 class Strike(Struct, frozen=True, kw_only=True):
@@ -45,6 +46,7 @@ class Strike(Struct, frozen=True, kw_only=True):
     controls: Sequence[Control]
     vouched: bool  # some task of anyone's has started elsewhere since the trouble began, and lived
     rerun: Rerun
+    excuse: Excuse | None  # what explains it, if that is neither the node nor the task
 
 
 def weigh(case: Case, failures: Sequence[Attempt], attempts: Sequence[Attempt]) -> list[Strike]:
@@ -90,9 +92,7 @@ class _Scales:
         rerun, alibi = self._rerun(
             failure, of_workload.lived_meanwhile + of_owner.lived_meanwhile * (not of_workload.lived)
         )
-        members = case.members(failure)
-        by_another_member = members & self.quarantined or (members and case.losses.explain(failure, members))
-        if by_another_member or is_outage(strangers, failure, heard_until):
+        if excuse := self._excuse(failure, strangers):
             alibi = 1.0
         widespread = rerun != "lived" and _is_widespread(failure, of_workload, of_owner)
         elsewhere = self._chance(failure, of_workload, of_owner) if widespread else 0.0
@@ -108,7 +108,16 @@ class _Scales:
                 for control in (*siblings, *cousins, *strangers)
             ),
             rerun=rerun,
+            excuse=excuse,
         )
+
+    def _excuse(self, failure: Attempt, strangers: Sequence[Control]) -> Excuse | None:
+        members = self.case.members(failure)
+        if members & self.quarantined:
+            return "faulty member"
+        if members and self.case.losses.explain(failure, members):
+            return "lost node"
+        return "outage" if is_outage(strangers, failure, self.case.heard_until) else None
 
     def _chance(self, failure: Attempt, of_workload: Tally, of_owner: Tally) -> float:
         """The owner's other tasks say how likely the workload is broken, and its own tasks say the rest."""

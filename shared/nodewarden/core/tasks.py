@@ -23,7 +23,8 @@ class Run(Struct, frozen=True, array_like=True):
 class Task(Struct, frozen=True, tag="task", omit_defaults=True):
     runs: tuple[Run, ...] = ()
     rerunnable: bool = True
-    rerun: Requeue | None = None  # set once and never cleared: a task is rerun once
+    rerun: Requeue | None = None  # never cleared: a task is rerun once, unless an operator asks
+    by_hand: bool = False
     rerun_at: float = -inf
     rerun_owed: bool = False
     refusal: str = ""  # why the platform would not rerun it
@@ -33,6 +34,7 @@ class Victim(Struct, frozen=True, tag="victim"):
     """A failure, kept apart from its node's record so that a flood of them loses no rerun."""
 
     attempt: Attempt
+    settled: bool = False  # it was found to be the node's doing, and has been rerun if it may be
 
 
 def fingerprint(node: str) -> int:

@@ -50,7 +50,7 @@ def play(warden: Pipe | None, complain: Callable[[str], None]) -> Outcome:
 
     def report(events: list[Json]) -> None:
         if warden and events:
-            warden.handle([event for raw in events if (event := read_event(raw))], obey, complain)
+            warden.handle(list(map(read_event, events)), obey, complain)
 
     report(pool.boot())
     while pool.second <= SUBMISSIONS[-1].second or (not pool.is_idle and pool.second < _LONGEST_SECONDS):

@@ -53,6 +53,11 @@ class Handlers:
         self._isolating(self._take, events, outcome)
         return outcome
 
+    def give_up(self, messages: Messages, reason: str) -> None:
+        """For a trigger that would lose what it cannot deliver. This may raise `CloudError`."""
+        for body in messages.values():
+            self._cloud.dead_letters.add(_text(body), reason)
+
     def reconcile(self, seconds: float) -> Outcome:
         """The sweep. It starts nothing new after `seconds`, and counts errors instead of raising."""
         metrics, start = Metrics(), self._clock()

@@ -65,6 +65,7 @@ def of_evidence(evidence: Evidence) -> Document:
 
 def of_incident(incident: Incident) -> Document:
     return {
+        "id": incident.id,
         "pool": incident.pool,
         "kind": incident.kind,
         "subject": incident.subject,
@@ -73,6 +74,7 @@ def of_incident(incident: Incident) -> Document:
         "nodes": list(incident.nodes),
         "opened_at": timestamp(incident.opened_at),
         "closed_at": timestamp(incident.closed_at),
+        "closed_because": incident.closed_because or None,
         "exit_code": incident.exit_code,
         "message": incident.message or None,
         "why": incident.summary,

@@ -2,9 +2,24 @@
 
 from msgspec.structs import replace
 
-from nodewarden.core.decisions import Decision
+from nodewarden.core import moves
+from nodewarden.core.decisions import Decision, Evidence
+from nodewarden.core.durations import HOUR
+from nodewarden.core.life import Move
+from nodewarden.core.node import Node
+from nodewarden.core.pool import Listed
 from nodewarden.engine.invocation import DECISIONS_KEPT_SECONDS, RETRY_SECONDS, Invocation
 from nodewarden.stores import keys
+
+
+def decided(call: Invocation, node: Node, move: Move, evidence: Evidence) -> Node:
+    """The node after the move, with everything written that must be there before it is."""
+    file(call, node.decision)  # the record holds only the latest
+    _expect(call, node.pool, node.name)
+    is_plain = move.standing.state == "serving" and not move.standing.refused
+    listed_until = call.now + HOUR if is_plain else call.forget_at(node.pool)
+    call.ledger.renew(keys.listed(keys.noted(node.pool), node.name), Listed(node.name), listed_until)
+    return moves.with_move(node, move, evidence, call.policy(node.pool), call.now)
 
 
 def file(call: Invocation, decision: Decision | None) -> None:
@@ -13,8 +28,14 @@ def file(call: Invocation, decision: Decision | None) -> None:
         call.ledger.add(key, decision, decision.at + DECISIONS_KEPT_SECONDS)
 
 
-def expect(call: Invocation, pool: str, name: str) -> None:
-    """Call this before a decision is written, so that it is published even if its handler dies."""
+def decisions_of(call: Invocation, node: Node) -> list[Decision]:
+    """In order. The latest is written with the node, and only then filed."""
+    filed = call.ledger.all(keys.decisions(node.pool), Decision, keys.decisions_about(node.name))
+    return [*filed, node.decision] if node.decision and node.decision not in filed else filed
+
+
+def _expect(call: Invocation, pool: str, name: str) -> None:
+    """So that a decision is published even if its handler dies."""
     if call.announce:
         call.mark_due(call.now + RETRY_SECONDS, pool, "decision", name)
 
@@ -25,11 +46,10 @@ def announce(call: Invocation, pool: str, name: str) -> None:
         return
     skipped = []
     if node.announced < node.decisions - 1:
-        filed = call.ledger.all(keys.decisions(pool), Decision, keys.decisions_about(name))
         # A name that was forgotten has begun its numbers again, so the latest of each number is the one.
-        by_number = {decision.number: decision for decision in filed}
+        by_number = {decision.number: decision for decision in decisions_of(call, node)}
         skipped = [by_number[n] for n in range(node.announced + 1, node.decisions) if n in by_number]
     if all(map(call.announce, [*skipped, node.decision])):
         call.update_node(pool, name, lambda now: replace(now, announced=max(now.announced, node.decisions)))
     else:
-        expect(call, pool, name)
+        _expect(call, pool, name)

@@ -1,12 +1,13 @@
 """Gathers the records that the judge needs. What it reads does not grow with the pool."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from nodewarden.core.attempts import Attempt
 from nodewarden.core.case import Case, failed_elsewhere, flood_began, nearest
 from nodewarden.core.node import Node
 from nodewarden.core.placements import Losses
 from nodewarden.core.samples import Control, Level, Sample, minute_of, subjects
+from nodewarden.core.strikes import Strike, weigh
 from nodewarden.core.tasks import Task
 from nodewarden.engine.invocation import Invocation
 from nodewarden.stores import keys
@@ -14,6 +15,7 @@ from nodewarden.stores import keys
 _MINUTES_AFTER = 5  # a sibling that starts during the hold is a control
 _MINUTES_READ = 10  # those in which anything started, however long ago
 _OTHER_NODES = 64
+_WEIGHED_AT_ONCE = 16
 
 
 class Cases:
@@ -48,6 +50,13 @@ class Cases:
             out={p.node: p.quarantined for p in call.budget(node.pool).places if p.node != node.name},
             losses=(failures and ledger.get(keys.losses(node.pool), Losses)) or Losses(),
         )
+
+    def weigh_all(self, node: Node, failures: Sequence[Attempt]) -> Iterator[Strike]:
+        """Any number of the node's failures, in order of start, by what happened on other nodes alone."""
+        failures = sorted(failures, key=lambda attempt: attempt.at)
+        for start in range(0, len(failures), _WEIGHED_AT_ONCE):
+            some = failures[start : start + _WEIGHED_AT_ONCE]
+            yield from weigh(self.gather(node, some), some, [])
 
     def _nearest(self, node: Node, level: Level, subject: str, at: float) -> list[Control]:
         partition, minute = keys.samples(node.pool, level, subject), minute_of(at)

@@ -8,6 +8,7 @@ from nodewarden.core.durations import MINUTE
 from nodewarden.core.events import (
     Confirmation,
     Event,
+    Heartbeat,
     InstanceGone,
     NodeEvent,
     PoolTrouble,
@@ -98,6 +99,8 @@ def _take(call: Invocation, events: Sequence[Event], expected_by: float | None) 
                 by_pool[gone.pool].append(gone)
         elif isinstance(event, PoolTrouble):
             incidents.note_trouble(call, event)
+        elif isinstance(event, Heartbeat):
+            incidents.note_heartbeat(call, event)
         elif isinstance(event, Confirmation):
             confirmations.append(event)
         elif isinstance(event, LaunchEvent):

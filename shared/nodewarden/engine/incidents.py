@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from nodewarden.core import incidents
 from nodewarden.core.attempts import Attempt
-from nodewarden.core.durations import DAY, HOUR
-from nodewarden.core.events import PoolTrouble, TaskReport
+from nodewarden.core.durations import DAY, HOUR, MINUTE
+from nodewarden.core.events import Heartbeat, PoolTrouble, TaskReport
 from nodewarden.core.incidents import Incident, Suspects
 from nodewarden.core.judge import Verdict
 from nodewarden.core.node import Node
-from nodewarden.core.pool import Listed, Pool
+from nodewarden.core.pool import HEARTBEAT_MISSED_SECONDS, Listed, Pool
 from nodewarden.core.samples import Control, Level, Sample, minute_of, subjects
 from nodewarden.core.spread import is_outage, is_storm
 from nodewarden.core.tasks import Task
@@ -95,19 +95,39 @@ def note_quarantine(call: Invocation, node: Node) -> None:
 def note_trouble(call: Invocation, trouble: PoolTrouble) -> None:
     sighting = incidents.of_trouble(call.family(trouble.pool), trouble)
     if not trouble.over:
-        heard_at = trouble.time // HOUR * HOUR
-        call.ledger.update(
-            keys.pool(trouble.pool),
-            Pool(trouble.pool),
-            lambda p: replace(p, heard_at=max(p.heard_at, heard_at)),
-            inf,
-        )
+        call.note_heard(trouble.pool, trouble.time)
         _note(call, sighting)
         return
     for kind in ("blockage", "notice"):
         known = call.ledger.get(keys.open_incident(sighting.family, kind, sighting.subject), Incident)
         if known and known.last_at <= trouble.time:
-            _close(call, known, "The platform says that it is over.")
+            _close(call, known, "It is over.")
+
+
+def note_heartbeat(call: Invocation, beat: Heartbeat) -> None:
+    before = call.pool(beat.pool)
+    if beat.time > before.beat_at + MINUTE / 2:
+        if beat.time > before.beat_at + HEARTBEAT_MISSED_SECONDS / 2:
+            note_trouble(call, _silence(beat.pool, call.now, over=True))
+        call.note_heard(beat.pool, beat.time)
+        call.update_pool(beat.pool, lambda pool: replace(pool, beat_at=max(pool.beat_at, beat.time)))
+
+
+def note_silence(call: Invocation, pool: Pool) -> None:
+    if -inf < pool.beat_at < call.now - HEARTBEAT_MISSED_SECONDS:
+        _note(call, incidents.of_trouble(call.family(pool.name), _silence(pool.name, call.now, over=False)))
+
+
+def _silence(pool: str, at: float, *, over: bool) -> PoolTrouble:
+    subject = f"The feed of {pool} has stopped"
+    return PoolTrouble(at, pool, subject, "Its agent sends no heartbeat, so no failure is seen.", True, over)
+
+
+def close_by_hand(call: Invocation, incident: Incident, because: str) -> None:
+    """A feed that has stopped is no longer expected, or the next sweep would miss it again."""
+    if incident.subject == _silence(incident.pool, call.now, over=True).subject:
+        call.update_pool(incident.pool, lambda pool: replace(pool, beat_at=-inf))
+    _close(call, incident, because)
 
 
 def note_sound_node(call: Invocation, node: Node) -> None:

@@ -5,19 +5,19 @@ events find the work still undone, and after success they find nothing to do.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import inf
 
 from msgspec.structs import replace
 
 from nodewarden.core.attempts import Attempt, merge
-from nodewarden.core.durations import DAY, HOUR
-from nodewarden.core.events import NodeEvent, NodeGone, TaskReport
+from nodewarden.core.durations import DAY
+from nodewarden.core.events import NodeChecked, NodeEvent, NodeGone, NodeReady, TaskReport
 from nodewarden.core.life import needs_a_look
 from nodewarden.core.machines import short_id
 from nodewarden.core.node import Node, with_event, with_reports
-from nodewarden.core.pool import MAX_LAG, Listed, Pool, with_lag
+from nodewarden.core.pool import MAX_LAG, Listed, with_lag
 from nodewarden.core.samples import (
     SAMPLE_SIZE,
     Control,
@@ -29,7 +29,7 @@ from nodewarden.core.samples import (
     with_controls,
 )
 from nodewarden.core.tasks import Task, Victim, as_run, has_ended, with_runs
-from nodewarden.engine import incidents, placements
+from nodewarden.engine import boots, incidents, placements
 from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS, Invocation
 from nodewarden.stores import keys
 
@@ -42,7 +42,9 @@ class Intake:
 
     def file(self, events: Sequence[TaskReport | NodeEvent], expected_by: float) -> list[str]:
         """Returns the nodes to review. A task's end is late if it happened before `expected_by`."""
+        events = list(map(self._unless_silenced, events))
         reports = [event for event in events if isinstance(event, TaskReport)]
+        self.call.note_heard(self.pool, min(self.call.now, max(event.time for event in events)))
         events = [*events, *placements.note_sightings(self.call, self.pool, events)]
         if ends := [event for event in events if isinstance(event, NodeGone)]:
             placements.note_losses(self.call, self.pool, ends)
@@ -72,6 +74,16 @@ class Intake:
             self._file_node(name, events_by_node[name], reports_by_node[name], struck=name in suspects)
         return list(self.to_review)
 
+    def _unless_silenced(self, event: TaskReport | NodeEvent) -> TaskReport | NodeEvent:
+        if isinstance(event, TaskReport) and event.attempt.outcome == "failed":
+            if self.call.pauses.silence_of(self.pool, (name for name, _ in event.nodes), event.time):
+                excused = replace(event.attempt, outcome="excused", message="it failed during maintenance")
+                return replace(event, attempt=excused)
+        elif isinstance(event, NodeReady | NodeChecked) and event.checks:
+            is_silenced = self.call.pauses.silence_of(self.pool, [event.node], event.time)
+            return replace(event, checks=replace(event.checks, enforced=False)) if is_silenced else event
+        return event
+
     def _task(self, name: str) -> Task:
         return self.ledger.get(keys.task(self.pool, name), Task) or Task()
 
@@ -95,14 +107,11 @@ class Intake:
             if expected_by - MAX_LAG <= report.time < late_before and self._is_news(report)
         ]
         if late:
-            self._update_pool(lambda pool: with_lag(pool, max(late), self.call.now))
+            self.call.update_pool(self.pool, lambda pool: with_lag(pool, max(late), self.call.now))
 
     def _is_news(self, report: TaskReport) -> bool:
         node = self.call.node(self.pool, report.nodes[0][0])
         return with_reports(node, [(report, report.nodes[0][1])]).attempts != node.attempts
-
-    def _update_pool(self, change: Callable[[Pool], Pool]) -> None:
-        self.ledger.update(keys.pool(self.pool), Pool(self.pool), change, inf)
 
     def _file_samples(self, reports: Sequence[TaskReport]) -> None:
         offered: dict[tuple[Level, str, int], list[Control]] = defaultdict(list)
@@ -122,7 +131,7 @@ class Intake:
             by_task[report.attempt.task].append(report)
         for name, of_task in by_task.items():
             # Most tasks run once and succeed. They need no record.
-            notable = any(r.attempt.number > 1 or r.attempt.outcome == "failed" for r in of_task)
+            notable = any(r.attempt.number > 1 or r.attempt.outcome in ("failed", "excused") for r in of_task)
             if not notable and not self._task(name).runs:
                 continue
             runs = [as_run(report.attempt, [node for node, _ in report.nodes]) for report in of_task]
@@ -143,12 +152,9 @@ class Intake:
             self.to_review[name] = None
 
     def _file_victim(self, report: TaskReport) -> None:
-        policy = self.call.settings.policy(self.pool)
-        expires_at = report.time + policy.rerun_within_seconds
-        if policy.reruns and policy.mode != "observe" and expires_at > self.call.now:
-            for name, instance in report.nodes:
-                victim = Victim(replace(report.attempt, instance=short_id(instance)))
-                self.ledger.add(keys.victim(self.pool, name, *report.attempt.key), victim, expires_at)
+        for name, instance in report.nodes:
+            victim = Victim(replace(report.attempt, instance=short_id(instance)))
+            self.ledger.add(keys.victim(self.pool, name, *report.attempt.key), victim, self.expires_at)
 
     def _file_node(
         self,
@@ -165,6 +171,7 @@ class Intake:
             if node == before:
                 return before
             self._list(before, node)
+            boots.note_failed_checks(self.call, before, node)
             return (
                 replace(node, look_at=min(node.look_at, self.call.now))
                 if needs_a_look(node, struck)
@@ -192,8 +199,7 @@ class Intake:
         else:
             self.ledger.remove(member)
             self.ledger.renew(
-                keys.listed(keys.noted(self.pool), after.name), Listed(after.name), self.call.now + DAY
+                keys.listed(keys.noted(self.pool), after.name),
+                Listed(after.name, gone=True),
+                self.call.now + DAY,
             )
-        self._update_pool(
-            lambda pool: replace(pool, heard_at=max(pool.heard_at, after.heard_at // HOUR * HOUR))
-        )

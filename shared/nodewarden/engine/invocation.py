@@ -5,6 +5,7 @@ from collections.abc import Callable
 from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nodewarden.core.actions import Action, Requeue
 from nodewarden.core.budget import Budget
@@ -12,13 +13,17 @@ from nodewarden.core.decisions import Decision
 from nodewarden.core.durations import DAY, MINUTE
 from nodewarden.core.events import Confirmation
 from nodewarden.core.node import Node
+from nodewarden.core.pauses import Pauses
+from nodewarden.core.policy import Policy
 from nodewarden.core.pool import Pool
-from nodewarden.core.schedule import Due, DueKind
+from nodewarden.core.schedule import Clock, Due, DueKind
 from nodewarden.core.text import clipped
+from nodewarden.platforms.collector import Collector
 from nodewarden.platforms.platform import ActionFailed, ActionRefused, Platform
 from nodewarden.settings import Settings
 from nodewarden.stores import keys
 from nodewarden.stores.ledger import Ledger
+from nodewarden.stores.store import Store
 
 RETRY_SECONDS = MINUTE  # an action that is still owed after this long has failed, or its handler has died
 ATTEMPTS_KEPT_SECONDS = 2 * DAY  # the day for which a failure counts, and the longest quarantine
@@ -60,11 +65,32 @@ class Invocation:
     def node(self, pool: str, name: str, *, fresh: bool = False) -> Node:
         return self.ledger.get(keys.node(pool, name), Node, fresh=fresh) or Node(pool, name)
 
+    @property
+    def pauses(self) -> Pauses:
+        return self.ledger.get(keys.PAUSES, Pauses) or Pauses()
+
+    def policy(self, pool: str) -> Policy:
+        return self.pauses.applied_to(self._settled_policy(pool), pool, self.now)
+
+    def _settled_policy(self, pool: str) -> Policy:
+        return self.settings.policy(pool)
+
+    def update_pool(self, name: str, change: Callable[[Pool], Pool]) -> None:
+        def with_policy(pool: Pool) -> Pool:
+            policy = self._settled_policy(name)
+            return change(pool if pool.policy == policy else replace(pool, policy=policy))
+
+        self.ledger.update(keys.pool(name), Pool(name), with_policy, inf)
+
+    def note_heard(self, pool: str, at: float) -> None:
+        if (minute := at // MINUTE * MINUTE) > self.pool(pool).heard_at:
+            self.update_pool(pool, lambda known: replace(known, heard_at=max(known.heard_at, minute)))
+
     def family(self, pool: str) -> str:
-        return self.settings.policy(pool).family or pool
+        return self._settled_policy(pool).family or pool
 
     def forget_at(self, pool: str) -> float:
-        return self.now + self.settings.policy(pool).forget_after_seconds
+        return self.now + self._settled_policy(pool).forget_after_seconds
 
     def update_node(self, pool: str, name: str, change: Callable[[Node], Node]) -> tuple[Node, Node]:
         def with_marker(node: Node) -> Node:
@@ -84,6 +110,8 @@ class Invocation:
 
     def perform(self, action: Action) -> Confirmation | None:
         """None while the action is still owed."""
+        if not (isinstance(action, Release) or self.policy(action.pool).acts):
+            return None  # it was decided before the pause
         try:
             return Confirmation(self.now, action) if self._platform.perform(action) else None
         except ActionRefused as error:
@@ -99,3 +127,18 @@ class Invocation:
         _log.warning(
             "the %s of %s in %s failed: %s", type(action).__name__.lower(), target, action.pool, cause
         )
+
+
+class Onlooker(Invocation):
+    """For a command beside the engine that runs the pools. It goes by that engine's policy and clock."""
+
+    def __init__(self, store: Store, settings: Settings, wall_clock: Callable[[], float]) -> None:
+        ledger = Ledger(store)
+        clock = ledger.get(keys.CLOCK, Clock)
+        super().__init__(ledger, settings, Collector(), clock.now if clock else wall_clock())
+
+    def pool_names(self) -> list[str]:
+        return [pool.name for pool in self.ledger.all(keys.POOLS, Pool)]
+
+    def _settled_policy(self, pool: str) -> Policy:
+        return self.pool(pool).policy or self.settings.policy(pool)

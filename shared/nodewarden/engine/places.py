@@ -10,7 +10,7 @@ from nodewarden.stores import keys
 
 def allowed(call: Invocation, pool: str, wanted: int) -> int:
     """How many nodes may be out, if that is fewer than `wanted`. It counts no more nodes than it must."""
-    policy = call.settings.policy(pool)
+    policy = call.policy(pool)
     members = call.ledger.page(
         keys.members(pool), Listed, "", size_needed(min(wanted, policy.max_out_nodes), policy)
     )

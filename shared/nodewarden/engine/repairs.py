@@ -18,7 +18,7 @@ _ASK_AGAIN_SECONDS = 5 * MINUTE
 
 
 def next_repair(call: Invocation, node: Node) -> Move | None:
-    policy = call.settings.policy(node.pool)
+    policy = call.policy(node.pool)
     move = repairs.next_repair(node, policy, call.now)
     if move is None or _is_futile(call, node.pool):
         return None
@@ -28,7 +28,7 @@ def next_repair(call: Invocation, node: Node) -> Move | None:
 
 
 def next_look(call: Invocation, node: Node) -> float:
-    due_at = repairs.repair_due_at(node, call.settings.policy(node.pool))
+    due_at = repairs.repair_due_at(node, call.policy(node.pool))
     return due_at if due_at > call.now else call.now + _ASK_AGAIN_SECONDS
 
 
@@ -36,7 +36,7 @@ def rechecked(call: Invocation, node: Node) -> Node:
     """A repair may wait hours for the node to empty. Each time it is asked for, it must still be allowed."""
     if not isinstance(node.owed, Reboot | Replace):
         return node
-    allowed = call.settings.policy(node.pool).repairs and call.now >= node.kept_until
+    allowed = call.policy(node.pool).repairs and call.now >= node.kept_until
     if allowed and not _is_futile(call, node.pool):
         return node
     return replace(moves.without_repair(node), look_at=min(node.look_at, call.now + _ASK_AGAIN_SECONDS))

@@ -1,6 +1,7 @@
 """Answers questions from the store. Nothing here writes."""
 
 from collections.abc import Callable
+from functools import cache
 
 from msgspec import Struct
 
@@ -8,36 +9,44 @@ from nodewarden.core.actions import Action
 from nodewarden.core.attempts import Attempt
 from nodewarden.core.budget import limit
 from nodewarden.core.case import evidence, failures_of
+from nodewarden.core.changes import Change
 from nodewarden.core.decisions import Decision, Evidence
 from nodewarden.core.incidents import Incident
 from nodewarden.core.judge import judge
 from nodewarden.core.node import Node, State
+from nodewarden.core.pauses import Pauses
+from nodewarden.core.policy import Policy
 from nodewarden.core.pool import Listed, Pool
-from nodewarden.core.schedule import Clock, Due
+from nodewarden.core.restraint import why_not_pulled
+from nodewarden.core.schedule import Due, Sweeps
 from nodewarden.core.tasks import Task
 from nodewarden.core.wording import evidence_of
+from nodewarden.engine.announcements import decisions_of
 from nodewarden.engine.cases import Cases
-from nodewarden.engine.invocation import Invocation
-from nodewarden.platforms.collector import Collector
+from nodewarden.engine.invocation import Onlooker
 from nodewarden.settings import Settings
 from nodewarden.stores import keys
-from nodewarden.stores.ledger import Ledger
 from nodewarden.stores.records import Unprinted
 from nodewarden.stores.store import Store
 
 
 class PoolStatus(Struct, frozen=True):
-    pool: str
+    record: Pool
+    policy: Policy
     nodes: int
     out: int
     budget: int
+
+    @property
+    def pool(self) -> str:
+        return self.record.name
 
 
 class NodeStatus(Struct, frozen=True):
     pool: str
     name: str
     state: State
-    record: Node | None = None  # left unread for a node that has always served
+    record: Node | None = None  # left unread for a node that simply serves, or has gone
 
 
 class Explanation(Struct, frozen=True):
@@ -45,34 +54,33 @@ class Explanation(Struct, frozen=True):
     evidence: Evidence  # as it stands now
     decisions: list[Decision]
     attempts: list[Attempt]
+    why_not_pulled: str  # empty for a node that is out
 
 
 class Reports:
     def __init__(self, store: Store, settings: Settings, wall_clock: Callable[[], float]) -> None:
         """The time is that of the state, where the state keeps one."""
-        self._ledger = Ledger(store)
-        clock = self._ledger.get(keys.CLOCK, Clock)
-        self.now = clock.now if clock else wall_clock()
-        self._call = Invocation(self._ledger, settings, Collector(), self.now)
-        self._pools = [pool.name for pool in self._ledger.all(keys.POOLS, Pool)]
+        self.call = Onlooker(store, settings, wall_clock)
+        self.now, self._ledger = self.call.now, self.call.ledger
+        self._pools = self.call.pool_names()
+        self._members = cache(lambda pool: self._ledger.all(keys.members(pool), Listed))
 
     def pools(self) -> list[PoolStatus]:
-        sizes = {pool: len(self._names(keys.members(pool))) for pool in self._pools}
-        return [
-            PoolStatus(
-                pool, size, len(self._call.budget(pool).places), limit(size, self._call.settings.policy(pool))
-            )
-            for pool, size in sizes.items()
-        ]
+        found = []
+        for pool in self._pools:
+            policy, size = self.call.policy(pool), len(self._members(pool))
+            out = len(self.call.budget(pool).places)
+            found.append(PoolStatus(self.call.pool(pool), policy, size, out, limit(size, policy)))
+        return found
 
     def nodes(self) -> list[NodeStatus]:
         found = []
         for pool in self._pools:
-            statuses = {name: NodeStatus(pool, name, "serving") for name in self._names(keys.members(pool))}
-            for name in {
-                *self._names(keys.noted(pool)),
-                *(place.node for place in self._call.budget(pool).places),
-            }:
+            noted = self._ledger.all(keys.noted(pool), Listed)
+            statuses = {line.name: NodeStatus(pool, line.name, "gone") for line in noted if line.gone}
+            statuses |= {line.name: NodeStatus(pool, line.name, "serving") for line in self._members(pool)}
+            out = (place.node for place in self.call.budget(pool).places)
+            for name in {*(line.name for line in noted if not line.gone), *out}:
                 if node := self._ledger.get(keys.node(pool, name), Node):
                     statuses[name] = NodeStatus(pool, name, node.state, node)
             found += [statuses[name] for name in sorted(statuses)]
@@ -83,15 +91,25 @@ class Reports:
         found += self._ledger.all(keys.OPEN_INCIDENTS, Incident)
         return sorted(found, key=lambda incident: incident.opened_at)
 
+    def pauses(self) -> Pauses:
+        """Those in force, or still to come."""
+        known = self.call.pauses
+        pauses, silences = (
+            tuple(s for s in spells if s.until > self.now) for spells in (known.pauses, known.silences)
+        )
+        return Pauses(pauses, silences)
+
+    def swept_at(self) -> float:
+        return (self._ledger.get(keys.SWEEPS, Sweeps) or Sweeps()).last_at
+
     def owed(self) -> list[Action]:
         """Actions that were decided, and may not have reached the platform."""
         owed: list[Action] = [entry.action for entry in self._ledger.all(keys.UNPRINTED, Unprinted)]
         for pool in self._pools:
-            nodes = (self._call.node(pool, place.node) for place in self._call.budget(pool).places)
+            nodes = (self.call.node(pool, place.node) for place in self.call.budget(pool).places)
             owed += [node.owed for node in nodes if node.owed]
-        for pool, name in {
-            (due.pool, due.name) for due in self._ledger.all(keys.DUE, Due) if due.kind == "task"
-        }:
+        reruns = {(due.pool, due.name) for due in self._ledger.all(keys.DUE, Due) if due.kind == "task"}
+        for pool, name in sorted(reruns):
             task = self._ledger.get(keys.task(pool, name), Task)
             if task and task.rerun and task.rerun_owed:
                 owed.append(task.rerun)
@@ -105,19 +123,21 @@ class Reports:
             found, key=lambda decision: (decision.at, decision.number, decision.pool, decision.node)
         )
 
+    def changes(self) -> list[Change]:
+        return self._ledger.all(keys.CHANGES, Change)
+
+    def pools_with(self, name: str, pool: str | None = None) -> list[str]:
+        """Those that have a node of this name."""
+        pools = (each for each in self._pools if pool in (None, each))
+        return [each for each in pools if self._ledger.get(keys.node(each, name), Node) is not None]
+
     def explain(self, name: str, pool: str | None = None) -> list[Explanation]:
         """One for each pool that has a node of this name."""
-        nodes = (
-            self._ledger.get(keys.node(each, name), Node) for each in self._pools if pool in (None, each)
-        )
-        return [self._explain(node) for node in nodes if node]
+        return [self._explain(self.call.node(each, name)) for each in self.pools_with(name, pool)]
 
     def _explain(self, node: Node) -> Explanation:
-        decisions = self._ledger.all(keys.decisions(node.pool), Decision, keys.decisions_about(node.name))
-        if node.decision and node.decision not in decisions:
-            decisions.append(node.decision)
-        verdict = judge(Cases(self._call).gather(node, failures_of(evidence(node, self.now))))
-        return Explanation(node, evidence_of(verdict), decisions, node.own_attempts())
-
-    def _names(self, partition: str) -> list[str]:
-        return [listed.name for listed in self._ledger.all(partition, Listed)]
+        verdict = judge(Cases(self.call).gather(node, failures_of(evidence(node, self.now))))
+        attempts, decisions = node.own_attempts(), decisions_of(self.call, node)
+        return Explanation(
+            node, evidence_of(verdict), decisions, attempts, why_not_pulled(node, verdict, attempts)
+        )

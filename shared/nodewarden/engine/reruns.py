@@ -1,6 +1,6 @@
 """Reruns victims, once each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -8,18 +8,16 @@ from nodewarden.core.actions import Requeue
 from nodewarden.core.attempts import Attempt
 from nodewarden.core.judge import Verdict
 from nodewarden.core.node import Node
-from nodewarden.core.strikes import weigh
 from nodewarden.core.tasks import Task, Victim, may_rerun
 from nodewarden.engine.cases import Cases
 from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS, RETRY_SECONDS, Invocation
 from nodewarden.stores import keys
 
 _TESTS = 2
-_VICTIMS_AT_ONCE = 16
 
 
 def _may_rerun(call: Invocation, pool: str, task: Task | None, failure: Attempt) -> bool:
-    policy = call.settings.policy(pool)
+    policy = call.policy(pool)
     recent = call.now - (failure.ended or 0.0) <= policy.rerun_within_seconds
     return policy.acts and policy.reruns and recent and task is not None and may_rerun(task, failure)
 
@@ -45,22 +43,23 @@ def rerun_tests(call: Invocation, node: Node, verdict: Verdict) -> None:
 
 def rerun_victims(call: Invocation, cases: Cases, node: Node, verdict: Verdict) -> None:
     """Reruns what the node has failed since its fault began, except what would have failed anywhere."""
+    policy = call.policy(node.pool)
+    if not (policy.acts and policy.reruns):
+        return
     after = max(verdict.victims_after, node.evidence_from)
     failures = [
         victim.attempt
         for victim in call.ledger.all(keys.victims(node.pool, node.name), Victim)
-        if victim.attempt.at >= after and node.machine.ran(victim.attempt.instance, victim.attempt.at)
+        if not victim.settled
+        and victim.attempt.at >= after
+        and node.machine.ran(victim.attempt.instance, victim.attempt.at)
+        and call.now - (victim.attempt.ended or 0.0) <= policy.rerun_within_seconds
     ]
-    failures.sort(key=lambda attempt: attempt.at)
-    for start in range(0, len(failures), _VICTIMS_AT_ONCE):
-        _rerun_unexplained(call, cases, node, failures[start : start + _VICTIMS_AT_ONCE])
-
-
-def _rerun_unexplained(call: Invocation, cases: Cases, node: Node, failures: Sequence[Attempt]) -> None:
-    for strike in weigh(cases.gather(node, failures), failures, []):
+    for strike in cases.weigh_all(node, failures):
         if not strike.explained:
             _rerun(call, node, strike.attempt, f"It failed on {node.name}, which was found at fault.")
-            call.ledger.remove(keys.victim(node.pool, node.name, *strike.attempt.key))
+            key = keys.victim(node.pool, node.name, *strike.attempt.key)
+            call.ledger.renew(key, Victim(strike.attempt, settled=True), call.now + ATTEMPTS_KEPT_SECONDS)
 
 
 def _rerun(call: Invocation, node: Node, failure: Attempt, reason: str) -> None:
@@ -121,4 +120,6 @@ def _is_still_wanted(call: Invocation, task: Task) -> bool:
     if not (task.rerun and task.rerun_owed):
         return False
     failure = next((run.attempt for run in task.runs if run.attempt.number == task.rerun.attempt), None)
+    if failure and task.by_hand:
+        return call.policy(task.rerun.pool).acts and may_rerun(replace(task, rerun=None), failure)
     return failure is not None and _may_rerun(call, task.rerun.pool, replace(task, rerun=None), failure)

@@ -8,25 +8,21 @@ from msgspec.structs import replace
 
 from nodewarden.core import life, moves
 from nodewarden.core.actions import NodeAction
-from nodewarden.core.budget import Budget, Place, displaced_by, weakest_first
+from nodewarden.core.budget import CERTAIN, Budget, Place, displaced_by, weakest_first
 from nodewarden.core.case import evidence, failures_of
 from nodewarden.core.judge import Verdict, judge
 from nodewarden.core.life import Move
 from nodewarden.core.node import Node
-from nodewarden.core.pool import Listed
 from nodewarden.core.wording import evidence_of
 from nodewarden.engine import announcements, incidents, places, repairs, reruns
 from nodewarden.engine.cases import Cases
 from nodewarden.engine.invocation import RETRY_SECONDS, Invocation
-from nodewarden.stores import keys
-
-_ODDS_OF_FAILED_CHECKS = 1e6
 
 
 class Reviews:
     def __init__(self, call: Invocation, cases: Cases, pool: str) -> None:
         self.call, self.cases, self.pool = call, cases, pool
-        self.policy = call.settings.policy(pool)
+        self.policy = call.policy(pool)
         self._verdicts: dict[str, tuple[tuple[Node, Budget], Verdict]] = {}
 
     def review_all(self, names: Sequence[str]) -> None:
@@ -60,9 +56,10 @@ class Reviews:
         before, node = self._commit(name, decide)
         if life.is_time_to_test(node, verdict, self.call.now):
             reruns.rerun_tests(self.call, node, verdict)
-        if node.state == "quarantined" or (guilty and node.unfit):
+        convicted = node.state == "quarantined" and not node.standing.by_hand
+        if convicted or (guilty and node.unfit):
             incidents.note_quarantine(self.call, node)
-        if node.state == "quarantined" or guilty:
+        if convicted or guilty:
             reruns.rerun_victims(self.call, self.cases, node, verdict)
         if before.standing.out and not node.standing.out:
             incidents.note_acquittal(self.call, node, verdict)
@@ -96,7 +93,7 @@ class Reviews:
         return known[1]
 
     def _has_place(self, node: Node, move: Move, verdict: Verdict) -> bool:
-        odds = max(verdict.odds, _ODDS_OF_FAILED_CHECKS if node.unfit else 0.0)
+        odds = max(verdict.odds, CERTAIN if node.unfit else 0.0)
         place = Place(node.name, odds, move.kind == "quarantine", node.decisions + 1, self.call.now)
         if places.take(self.call, self.pool, place):
             return True
@@ -117,12 +114,7 @@ class Reviews:
     def _moved(self, node: Node, move: Move | None, verdict: Verdict | None = None) -> Node:
         if move is None:
             return moves.with_action_due(node, self.policy, self.call.now)
-        # The record holds only the latest decision, so that one must be on file before it is replaced.
-        announcements.file(self.call, node.decision)
-        announcements.expect(self.call, self.pool, node.name)
-        noted = keys.listed(keys.noted(self.pool), node.name)
-        self.call.ledger.renew(noted, Listed(node.name), self.call.forget_at(self.pool))
-        return moves.with_move(node, move, evidence_of(verdict or Verdict()), self.policy, self.call.now)
+        return announcements.decided(self.call, node, move, evidence_of(verdict or Verdict()))
 
     def _commit(self, name: str, change: Callable[[Node], Node]) -> tuple[Node, Node]:
         """Writes the node, then acts. Whoever stamps an owed action with the time performs it."""

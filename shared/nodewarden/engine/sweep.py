@@ -59,10 +59,13 @@ def sweep(call: Invocation, cases: Cases, has_time: Callable[[], bool] = lambda:
 
 
 def _sweep_pool(call: Invocation, cases: Cases, pool: Pool) -> None:
+    call.update_pool(pool.name, lambda known: known)  # its policy may have changed
+    pool = call.pool(pool.name)
     Reviews(call, cases, pool.name).mend_budget()
+    incidents.note_silence(call, pool)
     is_gone = not call.ledger.page(keys.members(pool.name), Listed, "", 1)
     incidents.close_finished(call, pool.name, pool_is_gone=is_gone)
-    is_forgotten = call.now > pool.heard_at + call.settings.policy(pool.name).forget_after_seconds
+    is_forgotten = call.now > pool.heard_at + call.policy(pool.name).forget_after_seconds
     if not is_gone:
         _learn(call, pool)
     elif is_forgotten and not call.budget(pool.name).places:

@@ -31,7 +31,8 @@ class _PoolSettings(Table):
     paused: bool = False
     reruns: bool | None = None
     rerun_within_minutes: Annotated[Positive, Field(le=24 * 60)] = 120
-    hold_minutes: Annotated[Positive, Field(le=60)] = 5
+    # A verdict must come while its victims can be rerun, and Slurm forgets a job after five minutes.
+    hold_minutes: Annotated[Positive, Field(le=60)] = 4
     quarantine_minutes: Positive = 120
     # A quarantined node is still judged, so its quarantine must not outlast the records of its controls.
     max_quarantine_hours: Annotated[Positive, Field(le=24)] = 24

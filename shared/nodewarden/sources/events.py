@@ -7,10 +7,11 @@ from msgspec import convert
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, PlainValidator, ValidationError
 
 from nodewarden.core.actions import Action
-from nodewarden.core.attempts import Attempt, Outcome
+from nodewarden.core.attempts import EXCUSES, Attempt, Outcome
 from nodewarden.core.events import (
     Confirmation,
     Event,
+    Heartbeat,
     InstanceGone,
     NodeChecked,
     NodeDrained,
@@ -42,7 +43,6 @@ Reason = Literal[
     "error", "node_failure", "launch_failure", "timeout", "out_of_memory", "cancelled", "preempted"
 ]
 
-_STRIKES = ("error", "node_failure", "launch_failure")
 _KEPT_LABELS = 16
 _TYPE_FIELDS = ("type", "eventType", "detail-type")
 _PLAIN_NODE_EVENTS = {
@@ -126,8 +126,11 @@ class _Instance(_Data):
     instance: Annotated[InstanceId, Field(min_length=1)]
 
 
-class _Trouble(_Data):
+class _Pool(_Data):
     pool: Name
+
+
+class _Trouble(_Pool):
     subject: Annotated[Tag, Field(min_length=1)]
     message: str | None = None
     stops_repairs: bool = False
@@ -140,7 +143,7 @@ class _Confirmation(_Data):
 
 
 def outcome_of(reason: Reason) -> Outcome:
-    return "failed" if reason in _STRIKES else "excused"
+    return "excused" if reason in EXCUSES else "failed"
 
 
 def read_event(raw: object) -> Event:
@@ -202,6 +205,8 @@ def _read_data(kind: str, time: float, data: dict[str, Any]) -> Event:
             return PoolTrouble(
                 time, trouble.pool, trouble.subject, message, trouble.stops_repairs, trouble.over
             )
+        case "nodewarden.heartbeat":
+            return Heartbeat(time, _Pool.model_validate(data).pool)
         case "nodewarden.confirmation":
             confirmation = _Confirmation.model_validate(data)
             return Confirmation(time, confirmation.action, errors.summary(confirmation.refusal or ""))
@@ -229,8 +234,10 @@ def _report(task: _Task, time: float, outcome: Outcome) -> TaskReport:
         started = time
     if started is not None and started > time + 60:
         raise BadEvent("data.started_at: is in the future, after the event's own time")
-    failed = task if isinstance(task, _FailedTask) and outcome == "failed" else None
+    failed = task if isinstance(task, _FailedTask) else None
     message = (failed and failed.message) or ""
+    if failed and outcome == "excused" and failed.reason in EXCUSES:
+        message = EXCUSES[failed.reason]
     attempt = Attempt(
         task=task.task,
         number=1 if task.attempt is None else task.attempt,
@@ -244,6 +251,7 @@ def _report(task: _Task, time: float, outcome: Outcome) -> TaskReport:
         exit_code=failed.exit_code if failed else None,
         message=errors.summary(message) if message else "",
         points_at_node=failed is not None
+        and outcome == "failed"
         and (failed.reason not in (None, "error") or errors.points_at_node(message)),
     )
     return TaskReport(time, task.pool, attempt, task.nodes, task.rerunnable is not False)

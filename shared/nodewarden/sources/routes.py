@@ -11,6 +11,7 @@ ROUTES = {
         "nodewarden.node.resumed",
         "nodewarden.node.kept",
         "nodewarden.pool.trouble",
+        "nodewarden.heartbeat",
         "nodewarden.confirmation",
         "nodewarden.sweep",
     ),

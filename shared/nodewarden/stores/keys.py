@@ -4,6 +4,7 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from nodewarden.core.actions import Action, Requeue
+from nodewarden.core.changes import Change
 from nodewarden.core.samples import Level
 from nodewarden.core.schedule import Due
 from nodewarden.core.text import shortened
@@ -11,6 +12,8 @@ from nodewarden.stores.store import Key
 
 CLOCK: Key = ("time", "clock")
 SWEEPS: Key = ("time", "sweeps")
+PAUSES: Key = ("pauses", "pauses")
+CHANGES = "changes"
 POOLS = "pools"
 DUE = "due"
 UNPRINTED = "unprinted"
@@ -85,6 +88,10 @@ def decisions_about(node: str) -> str:
 
 def decision(pool: str, node: str, at: float, number: int) -> Key:
     return decisions(pool), f"{decisions_about(node)}{_moment(at)}|{number:06}"
+
+
+def change(made: Change) -> Key:
+    return CHANGES, f"{_moment(made.at)}|{made.command}|{part(made.pool)}|{part(made.subject)}"
 
 
 def due(marker: Due) -> Key:

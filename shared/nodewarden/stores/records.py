@@ -4,10 +4,12 @@ import msgspec
 
 from nodewarden.core.actions import Action
 from nodewarden.core.budget import Budget
+from nodewarden.core.changes import Change
 from nodewarden.core.decisions import Decision
 from nodewarden.core.incidents import Incident, Suspects
 from nodewarden.core.launches.records import LaunchRecord
 from nodewarden.core.node import Node
+from nodewarden.core.pauses import Pauses
 from nodewarden.core.placements import Losses, Placement
 from nodewarden.core.pool import Listed, Pool
 from nodewarden.core.repairs import Repairs
@@ -50,6 +52,8 @@ Record = (
     | Placement
     | Losses
     | Repairs
+    | Pauses
+    | Change
     | Note
     | LaunchRecord
 )

@@ -1,0 +1,91 @@
+"""What the commands that change something share: who and why, the dry run, and the report."""
+
+import getpass
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nodewarden.cli.options import COULD_NOT_LOOK, PROBLEM, cloud_of, fail, state_file
+from nodewarden.cli.terminal import plain, print_json, say, table
+from nodewarden.deployment.work import write_wake
+from nodewarden.documents.events import Document
+from nodewarden.engine.operating import Operator, Refused, Result
+from nodewarden.engine.reports import Reports
+from nodewarden.services.cloud import CloudError
+from nodewarden.settings import Settings
+from nodewarden.stores.scratch import ScratchStore
+from nodewarden.stores.sqlite import SqliteStore
+from nodewarden.stores.store import Store
+
+Why = Annotated[str, typer.Option("--why", metavar="TEXT", help="Recorded with the change and your name.")]
+
+
+class Changes:
+    def __init__(self, store: Store, settings: Settings, why: str) -> None:
+        self.reports = Reports(store, settings, time.time)
+        self.operator = Operator(self.reports.call, _user(), plain(why))
+        self.results: list[Document] = []
+
+    def make(self, pool: str, subject: str, change: Callable[[], Result]) -> None:
+        try:
+            changed, detail = change()
+            outcome = "done" if changed else "unchanged"
+        except Refused as refusal:
+            outcome, detail = "refused", str(refusal)
+        self.results.append({"pool": pool, "subject": subject or None, "outcome": outcome, "detail": detail})
+
+
+@contextmanager
+def open_changes(settings: Settings, state: Path | None, why: str, *, dry_run: bool) -> Iterator[Changes]:
+    path = state_file(settings, state)
+    if path and not path.exists():
+        fail(f"there is no state file {path}", COULD_NOT_LOOK)
+    cloud = None if path else cloud_of(settings)
+    with ExitStack() as exits:
+        store: Store
+        if cloud:
+            store = cloud.store
+        else:
+            assert path
+            store = file = exits.enter_context(closing(SqliteStore(path, read_only=dry_run)))
+            exits.enter_context(file.transaction())
+        changes = Changes(ScratchStore(store) if dry_run else store, settings, why)
+        yield changes
+    if cloud and not dry_run:
+        with suppress(CloudError):  # the next sweep finds the markers anyway
+            for marker in changes.reports.call.trail.markers:
+                cloud.work.send(write_wake(marker))
+
+
+def report_changes(changes: Changes, *, dry_run: bool, as_json: bool) -> None:
+    results = changes.results
+    if as_json:
+        print_json({"dry_run": dry_run, "changes": results})
+    else:
+        rows = [
+            (r["pool"], r["subject"], ("refused: " if r["outcome"] == "refused" else "") + r["detail"])
+            for r in results
+        ]
+        table(("", "", ""), rows)
+        if dry_run:
+            say("This was a dry run: nothing has changed.")
+        elif changes.reports.call.trail.markers:
+            say(
+                "The running engine will tell the scheduler. Until then `nodewarden status` shows it as owed."
+            )
+    if any(result["outcome"] == "refused" for result in results):
+        raise typer.Exit(PROBLEM)
+
+
+def _user() -> str:
+    try:
+        name = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        name = "someone"
+    return plain(f"{name}@{socket.gethostname().partition('.')[0]}")

@@ -1,0 +1,108 @@
+"""`nodewarden pause`, `resume` and `silence`"""
+
+from functools import partial
+from math import inf
+from typing import Annotated
+
+import typer
+
+from nodewarden.cli.changing import Why, open_changes, report_changes
+from nodewarden.cli.options import BAD_INPUT, Config, DryRun, Json, OnlyPool, State, fail
+from nodewarden.cli.targets import check_pool, names_in, seconds_in
+from nodewarden.core.pauses import EVERY_POOL
+from nodewarden.settings import load_settings
+from nodewarden.sources.fields import moment
+
+Length = Annotated[str | None, typer.Option("--for", metavar="TIME", help="How long, such as 4h or 2d.")]
+SomeNodes = Annotated[
+    list[str] | None, typer.Argument(metavar="[NODE]...", help="Names or host lists. Default: every node.")
+]
+Start = Annotated[
+    str | None, typer.Option("--from", metavar="TIME", help="Such as 2027-01-09T08:00Z. Default: now.")
+]
+End = Annotated[bool, typer.Option("--end", help="End the silence now.")]
+
+
+def pause(
+    pool: OnlyPool = None,
+    length: Length = None,
+    config: Config = None,
+    state: State = None,
+    why: Why = "",
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Stop every action but releases, in one pool or in all. Judging goes on.
+
+    Example: nodewarden pause --pool hpc --why "scheduler upgrade"
+    """
+    seconds, scope = seconds_in(length, "--for") if length else inf, pool or EVERY_POOL
+    with open_changes(load_settings(config), state, why, dry_run=dry_run) as changes:
+        check_pool(changes.reports, pool)
+        changes.make(scope, "", partial(changes.operator.pause, scope, seconds))
+    report_changes(changes, dry_run=dry_run, as_json=as_json)
+
+
+def resume(
+    pool: OnlyPool = None,
+    config: Config = None,
+    state: State = None,
+    why: Why = "",
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """End a pause, or every pause. What was decided meanwhile is then carried out.
+
+    Example: nodewarden resume --pool hpc
+    """
+    scope = pool or EVERY_POOL
+    with open_changes(load_settings(config), state, why, dry_run=dry_run) as changes:
+        if scope not in (spell.pool for spell in changes.reports.pauses().pauses):
+            check_pool(changes.reports, pool)
+        changes.make(scope, "", partial(changes.operator.resume, scope))
+    report_changes(changes, dry_run=dry_run, as_json=as_json)
+
+
+def silence(
+    nodes: SomeNodes = None,
+    pool: OnlyPool = None,
+    length: Length = None,
+    start: Start = None,
+    end: End = False,
+    config: Config = None,
+    state: State = None,
+    why: Why = "",
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Declare a maintenance window: no failure in it counts against a node, and nobody is told.
+
+    Example: nodewarden silence 'hpc-[1-8]' --for 2h --why "switch firmware"
+    """
+    if end == bool(length):
+        fail("give either --for TIME, or --end", BAD_INPUT)
+    scope, hostlist, names = pool or EVERY_POOL, ",".join(nodes or []), names_in(nodes or [])
+    with open_changes(load_settings(config), state, why, dry_run=dry_run) as changes:
+        check_pool(changes.reports, pool)
+        if length:
+            since = _start(start, changes.reports.now)
+            change = partial(
+                changes.operator.silence, scope, hostlist, names, since, seconds_in(length, "--for")
+            )
+        else:
+            change = partial(changes.operator.end_silence, scope, hostlist, names)
+        changes.make(scope, hostlist, change)
+    report_changes(changes, dry_run=dry_run, as_json=as_json)
+
+
+def _start(text: str | None, now: float) -> float:
+    try:
+        since = moment(text) if text else now
+    except ValueError as error:
+        fail(f"--from {error}", BAD_INPUT)
+    if since < now - 60:
+        fail(
+            "--from is in the past, and those failures have counted already: use `nodewarden release`",
+            BAD_INPUT,
+        )
+    return since

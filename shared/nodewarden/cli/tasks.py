@@ -1,0 +1,169 @@
+"""`nodewarden why`, `victims` and `requeue`"""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from nodewarden.cli.changing import Why, open_changes, report_changes
+from nodewarden.cli.options import BAD_INPUT, Config, DryRun, Json, Nodes, PoolName, State, fail, open_reports
+from nodewarden.cli.targets import find_nodes, find_task, names_in
+from nodewarden.cli.terminal import print_json, say, table
+from nodewarden.core.durations import spoken
+from nodewarden.core.text import counted
+from nodewarden.documents.events import Document, timestamp
+from nodewarden.engine.inquiries import Finding, attempts_of, failures_on
+from nodewarden.settings import load_settings
+
+TaskName = Annotated[str, typer.Argument(metavar="TASK", help="Its id in the scheduler.")]
+Tasks = Annotated[
+    list[str] | None, typer.Argument(metavar="[TASK]...", help="Ids, or ranges such as '4711_[3-9]'.")
+]
+VictimsOf = Annotated[
+    str | None,
+    typer.Option("--victims-of", metavar="NODE", help="Every victim of these nodes that needs it."),
+]
+Every = Annotated[bool, typer.Option("--all", help="Also the failures that were not the node's doing.")]
+
+_HEADLINES = {
+    "cluster": "It was the cluster.",
+    "task": "It was the task.",
+    "neither": "Nothing was at fault.",
+    "unknown": "It is not known whose fault it was.",
+}
+
+
+def why(
+    task: TaskName, pool: PoolName = None, config: Config = None, state: State = None, as_json: Json = False
+) -> None:
+    """Say whether a failure was the task's doing or the cluster's.
+
+    Example: nodewarden why 4711_3
+    """
+    with open_reports(config, state) as reports:
+        found = attempts_of(reports.call, find_task(reports, task, pool), task)
+    last = next((f for f in reversed(found) if f.attempt.outcome in ("failed", "excused")), found[-1])
+    if as_json:
+        print_json(_document(last) | {"attempts": [_document(finding) for finding in found]})
+        return
+    say(_HEADLINES[last.blame.fault], "bold")
+    say(last.blame.why)
+    if last.attempt.outcome == "failed":
+        say(f"Rerun: {_rerun(last)}.")
+    say()
+    rows = [(f.attempt.number, f.node, timestamp(f.attempt.at), _fate(f), _error(f)) for f in found]
+    table(("attempt", "node", "started", "fate", "error"), rows)
+
+
+def victims(
+    nodes: Nodes,
+    every: Every = False,
+    pool: PoolName = None,
+    config: Config = None,
+    state: State = None,
+    as_json: Json = False,
+) -> None:
+    """List the tasks that a faulty node failed in the last two days, and what became of each.
+
+    Example: nodewarden victims hpc-17
+    """
+    with open_reports(config, state) as reports:
+        found = [f for target in find_nodes(reports, nodes, pool) for f in failures_on(reports.call, *target)]
+    shown = [finding for finding in found if every or finding.blame.fault == "cluster"]
+    if as_json:
+        print_json({"victims": [_document(finding) for finding in shown]})
+        return
+    if shown:
+        rows = [
+            (
+                f.attempt.task,
+                f.node,
+                f.attempt.owner,
+                timestamp(f.attempt.at),
+                f.blame.fault,
+                _rerun(f),
+                _error(f),
+            )
+            for f in shown
+        ]
+        table(("task", "node", "owner", "started", "fault", "rerun", "error"), rows)
+    others = (
+        f" --all shows {counted(len(found) - len(shown), 'other failure')}."
+        if len(found) > len(shown)
+        else ""
+    )
+    say(f"{counted(len(shown), 'failure' if every else 'victim')}.{others}")
+
+
+def requeue(
+    tasks: Tasks = None,
+    victims_of: VictimsOf = None,
+    pool: PoolName = None,
+    config: Config = None,
+    state: State = None,
+    why: Why = "",
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Run failed tasks again, away from the node that they failed on.
+
+    Example: nodewarden requeue --victims-of hpc-17 --dry-run
+    """
+    if bool(tasks) == bool(victims_of):
+        fail("give either tasks, or --victims-of NODE", BAD_INPUT)
+    with open_changes(load_settings(config), state, why, dry_run=dry_run) as changes:
+        reports = changes.reports
+        targets = [(find_task(reports, name, pool), name) for name in names_in(tasks or [])]
+        for node in find_nodes(reports, [victims_of] if victims_of else [], pool):
+            found = failures_on(reports.call, *node)
+            targets += [
+                (f.pool, f.attempt.task) for f in found if f.blame.fault == "cluster" and not _later(f)
+            ]
+        for target in dict.fromkeys(targets):
+            changes.make(*target, partial(changes.operator.requeue, *target))
+    report_changes(changes, dry_run=dry_run, as_json=as_json)
+
+
+def _document(finding: Finding) -> Document:
+    attempt = finding.attempt
+    return {
+        "pool": finding.pool,
+        "task": attempt.task,
+        "attempt": attempt.number,
+        "node": finding.node,
+        "owner": attempt.owner or None,
+        "outcome": attempt.outcome,
+        "started_at": timestamp(attempt.started),
+        "ended_at": timestamp(attempt.ended),
+        "exit_code": attempt.exit_code,
+        "message": attempt.message or None,
+        "fault": finding.blame.fault,
+        "why": finding.blame.why,
+        "rerun": _rerun(finding),
+    }
+
+
+def _later(finding: Finding) -> str:
+    """The outcome of the task's latest attempt, if that is a later one."""
+    last = finding.task.runs[-1].attempt if finding.task.runs else finding.attempt
+    return last.outcome if last.number > finding.attempt.number else ""
+
+
+def _rerun(finding: Finding) -> str:
+    task = finding.task
+    if outcome := _later(finding):
+        return outcome
+    if task.rerun and task.rerun.attempt == finding.attempt.number:
+        return f"refused ({task.refusal})" if task.refusal else "owed" if task.rerun_owed else "asked for"
+    return "none" if task.rerunnable else "not allowed"
+
+
+def _fate(finding: Finding) -> str:
+    attempt = finding.attempt
+    outcome = "ended" if attempt.outcome == "excused" else attempt.outcome
+    return outcome if attempt.seconds is None else f"{outcome} after {spoken(attempt.seconds, up=True)}"
+
+
+def _error(finding: Finding) -> str:
+    attempt = finding.attempt
+    return attempt.message or ("" if attempt.exit_code is None else f"exit code {attempt.exit_code}")

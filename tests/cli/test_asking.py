@@ -1,0 +1,141 @@
+"""The questions that an operator, or a job's owner, asks."""
+
+import pytest
+
+from tests.scene import HOUR, MINUTE, black_hole, burn, checks, event, names, ready, run, siblings
+
+HOSTILE = "\x1b[2J[bold red]x[/]"
+
+
+def caught(desk, **data):
+    desk.play(ready(names(10)), siblings(["n0"], 1, 5, workload="warm-up"))
+    return desk.play(black_hole(at=20, **data), burn("n0", 40, 2, owner="two", workload="render")).wait(20)
+
+
+def test_a_victims_owner_is_told_that_it_was_the_cluster_and_what_became_of_the_rerun(desk):
+    answer = caught(desk).json("why", "n0-20-3")
+    assert (answer["fault"], answer["node"], answer["rerun"]) == ("cluster", "n0", "asked for")
+    desk.play(run("n0-20-3", "n5", 70, 12, attempt=2))
+    shown = desk.run("why", "n0-20-3")
+    assert "It was the cluster." in shown
+    assert "Rerun: succeeded." in shown
+
+
+def test_a_broken_arrays_owner_is_told_that_it_was_the_task(desk):
+    answer = desk.play(*(burn(node) for node in names(10))).json("why", "n3-10-2")
+    assert answer["fault"] == "task"
+    assert "of the same workload died the same way on other nodes" in answer["why"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "fault"),
+    [
+        ("timeout", "task"),
+        ("out_of_memory", "task"),
+        ("preempted", "cluster"),
+        ("cancelled", "neither"),
+        ("error", "unknown"),
+    ],
+)
+def test_a_lone_ending_is_put_down_to_no_more_than_is_known(desk, reason, fault):
+    assert desk.play(run("t", "n1", 0, 30, fails=True, reason=reason)).json("why", "t")["fault"] == fault
+
+
+def test_a_task_whose_node_was_reclaimed_was_failed_by_the_cluster(desk):
+    desk.play(run("t", "n1", 0, 30, fails=True), [event("node.gone", 31, node="n1")])
+    assert desk.json("why", "t")["why"] == "n1 went away as it died."
+
+
+def test_a_failure_from_before_the_fault_began_is_no_victim(desk):
+    desk.play(ready(names(10)), run("old", "n0", 0, 1, fails=True, workload="other"))
+    desk.play(*(run(f"good{n}", "n0", 5 + n, 5) for n in range(8)), black_hole(at=HOUR)).wait(5 * MINUTE)
+    assert [victim["task"] for victim in desk.json("victims", "n0")["victims"]] == [
+        f"n0-3600-{n}" for n in range(6)
+    ]
+    assert "6 victims. --all shows 1 other failure." in desk.run("victims", "n[0-1]")
+    assert desk.json("why", "old")["fault"] == "unknown"
+
+
+def test_victims_are_listed_where_nothing_may_be_rerun(desk):
+    desk.configure(mode="observe")
+    assert [victim["rerun"] for victim in caught(desk).json("victims", "n0")["victims"]] == ["none"] * 8
+
+
+def test_a_false_positive_has_no_victims(desk):
+    caught(desk).run("release", "n0", "--false-positive")
+    assert desk.json("victims", "n0")["victims"] == []
+    assert desk.json("status")["pools"][0]["false_positives"] == 1
+
+
+@pytest.mark.parametrize(
+    ("events", "why_not"),
+    [
+        (siblings(["n0"], 10, 5), "None of its latest tasks has failed."),
+        (burn("n0", reason="timeout"), "(it reached its time limit)"),
+        (burn("n0", count=1), "one is never enough"),
+        ([e for node in names(10) for e in burn(node)], "fail on other nodes too"),
+        ([event("node.drained", 5, node="n0"), *black_hole()], "Someone else has drained it"),
+        (ready(["n0"], 5, checks=checks("fail", enforced=False)), "they are not enforced"),
+        (ready(["n1", "n2"], 1, checks=checks("fail")) + black_hole(), "budget has no room"),
+    ],
+)
+def test_explain_says_why_a_node_was_not_pulled(desk, events, why_not):
+    assert why_not in desk.play(ready(names(10)), events).json("explain", "n0")["why_not_pulled"]
+
+
+def test_history_holds_decisions_changes_and_incidents_in_order(desk):
+    caught(desk).run("release", "n0", "--why", "reinstalled tqdm")
+    desk.wait(10).run("silence", "n[0-3]", "--for", "1s")
+    desk.play(*(burn(node, HOUR, workload="typo", owner="three") for node in names(10)[1:]))
+    entries = [(entry["what"], entry["by"]) for entry in desk.json("history")["history"]]
+    assert entries[-4:] == [
+        ("quarantine", "nodewarden"),
+        ("release", "ops@head"),
+        ("silence", "ops@head"),
+        ("incident", "nodewarden"),
+    ]
+    assert "ops@head released n0: reinstalled tqdm." in desk.run("history", "n0")
+    assert [entry["what"] for entry in desk.json("history", "n1")["history"]] == ["silence", "incident"]
+    assert [entry["what"] for entry in desk.json("history", "--since", "5m")["history"]] == ["incident"]
+
+
+def test_a_feed_that_stops_is_an_incident_and_an_idle_pool_is_not(desk):
+    desk.play(ready(["a"], pool="idle"), [event("heartbeat", at) for at in range(0, 600, 60)])
+    assert desk.json("incidents")["incidents"] == []
+    desk.wait(10 * MINUTE, step=MINUTE)
+    assert [incident["why"] for incident in desk.json("incidents")["incidents"]] == [
+        "The feed of hpc has stopped."
+    ]
+    assert "STOPPED 10 min ago" in desk.run("status")
+    assert desk.send([event("heartbeat", desk.now + 1)]).json("incidents")["incidents"] == []
+
+
+def test_a_feed_that_was_stopped_on_purpose_can_be_dismissed_for_good(desk):
+    (incident,) = (
+        desk.send([event("heartbeat", 0)]).wait(10 * MINUTE, step=MINUTE).json("incidents")["incidents"]
+    )
+    desk.run("incidents", "--close", incident["id"], "--why", "cluster deleted")
+    assert "No incident is open." in desk.wait(10 * MINUTE, step=MINUTE).run("incidents")
+    assert "ops@head closed it: cluster deleted." in desk.run("incidents", "--all")
+
+
+def test_users_text_stays_text_in_every_answer(desk):
+    caught(desk, message=HOSTILE, owner=HOSTILE).run("release", "n0", "--why", HOSTILE)
+    for command in (["why", "n0-20-1"], ["victims", "n0"], ["history"]):
+        shown = desk.run(*command)
+        assert "\x1b" not in shown
+        assert "[bold red]x[/]" in shown
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["why", "nothing"], "no task named nothing that failed in the last two days is known"),
+        (["victims", "n[1-"], "is not a host list"),
+        (["history", "--since", "yesterday"], "--since must be a length of time"),
+        (["incidents", "--pool", "hcp"], "no pool named hcp is known; there are: hpc"),
+        (["incidents", "--close", "0"], "no open incident has the id 0"),
+    ],
+)
+def test_bad_usage_is_named(desk, command, cause):
+    assert cause in desk.play(ready(["n1"])).run(*command, status=2)
