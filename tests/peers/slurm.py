@@ -1,6 +1,7 @@
-"""A real Slurm of several nodes: one tree of processes in one folder, with its own ports and key, on loopback."""
+"""A real Slurm of several nodes: in one folder, with its own ports and key, on loopback."""
 
 import os
+import pwd
 import shutil
 import signal
 import socket
@@ -59,6 +60,8 @@ class Cluster:
             text=True,
             cwd=self.output,
             user=user,
+            group=user and pwd.getpwnam(user).pw_gid,
+            extra_groups=[] if user else None,
         )
         assert not (check and done.returncode), f"{command}: {done.stderr}"
         return done.stdout
@@ -74,7 +77,7 @@ class Cluster:
         return {row[0]: row[1] if len(fields) == 1 else tuple(row[1:-1]) for row in rows}
 
     def states(self):
-        """By node, as in idle, allocated, reserved or drained. A mark follows some, such as ~ for powered down."""
+        """By node, as in idle, reserved or drained. A mark may follow, such as ~ for powered down."""
         return dict(line.split() for line in self.run("sinfo", "-hN", "-o", "%N %T").splitlines())
 
     def reason(self, node):
@@ -140,6 +143,10 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
         wait_for_port(self._port, self._daemons["slurmctld"])
         self._wait_for("slurmctld", lambda: " is UP" in self.run("scontrol", "ping", check=False))
 
+    @property
+    def has_controller(self):
+        return "slurmctld" in self._daemons
+
     def stop_controller(self, how=signal.SIGKILL):
         self._stop("slurmctld", how)
 
@@ -156,7 +163,7 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 
     def stop(self):
         # Jobs first: slurmstepd leaves slurmd's process group, and would outlive it.
-        if "slurmctld" in self._daemons:
+        if self.has_controller:
             with suppress(AssertionError):
                 self.cancel_all()
         for name in reversed([*self._daemons]):

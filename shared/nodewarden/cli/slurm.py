@@ -1,5 +1,131 @@
 """`nodewarden slurm`"""
 
+import logging
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+from nodewarden.cli.options import BAD_INPUT, COULD_NOT_LOOK, PROBLEM, Config, State, fail
+from nodewarden.cli.terminal import plain, say
+from nodewarden.core.durations import HOUR, spoken
+from nodewarden.services.connect import connect
+from nodewarden.settings import load_settings
+from nodewarden.stores.sqlite import SqliteStore
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run on a Slurm head node.")
+
+
+class _Mode(StrEnum):
+    observe = "observe"
+    quarantine = "quarantine"
+    repair = "repair"
+
+
+ModeOption = Annotated[
+    _Mode | None, typer.Option("--mode", help="Overrides the settings. Without either: observe.")
+]
+NodeName = Annotated[str, typer.Argument(metavar="NODE")]
+Hours = Annotated[
+    float, typer.Option("--hours", metavar="H", help="For how long, up to a week. 0 lets it go.")
+]
+
+
+@app.command()
+def run(config: Config = None, state: State = None, mode: ModeOption = None) -> None:
+    """Watch the cluster, hold broken nodes and rerun their victims.
+
+    With --state, all of nodewarden runs in this process. Otherwise it reports to the deployment that the
+    settings name, and takes its orders from there.
+
+    Example: nodewarden slurm run --state /var/lib/nodewarden/state.db --mode repair
+    """
+    from nodewarden.agent.assembly import assemble
+    from nodewarden.platforms.slurm.commands import Slurm, SlurmError
+    from nodewarden.platforms.slurm.sites import find_site
+
+    settings = load_settings(config, mode=mode.value if mode else None)
+    path = state or settings.state
+    cloud = None if path else connect(settings)
+    if path is None:
+        if cloud is None:
+            fail("give --state FILE, or --config the settings of a deployment", BAD_INPUT)
+        path = settings.folder / settings.slurm.spool
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    site, stops = find_site(settings.slurm.platform), list[int]()
+    _log_to_stderr()
+    with closing(SqliteStore(path)) as store, _only_agent(path):
+        try:
+            agent = assemble(settings, Slurm(os.environ), site, store, path, cloud, time.time)
+        except SlurmError as error:
+            fail(f"cannot ask Slurm: {error}", COULD_NOT_LOOK)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda number, _: stops.append(number))
+        agent.run(lambda: bool(stops))
+
+
+@app.command()
+def keep(node: NodeName, hours: Hours, config: Config = None) -> None:
+    """Keep a machine as it is, to look at it.
+
+    It takes no new job, is neither repaired nor powered down, and is let go when the time is up.
+    The agent must be running.
+
+    Example: nodewarden slurm keep hpc-7 --hours 4
+    """
+    from nodewarden.platforms.slurm import specimens
+    from nodewarden.platforms.slurm.commands import Rejected, Slurm, SlurmError
+
+    load_settings(config)
+    if not 0 <= hours <= 7 * 24:
+        fail("--hours must be between 0 and 168", BAD_INPUT)
+    slurm = Slurm(os.environ)
+    try:
+        if not hours:
+            specimens.let_go(slurm, node, time.sleep)
+            say(f"{node} is no longer kept.")
+        elif specimens.keep(slurm, node, hours * HOUR, time.sleep):
+            say(f"{node} is kept for {spoken(hours * HOUR)}.")
+        else:
+            fail(f"{node} is reserved, but nothing keeps power saving off it: is the agent running?", PROBLEM)
+    except specimens.NoSuchMachine as error:
+        fail(str(error), BAD_INPUT)
+    except SlurmError as error:
+        fail(str(error), PROBLEM if isinstance(error, Rejected) else COULD_NOT_LOOK)
+
+
+@contextmanager
+def _only_agent(path: Path) -> Iterator[None]:
+    import fcntl  # Windows has none, and runs the other commands
+
+    lock = os.open(path.with_name(f"{path.name}.lock"), os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            fail(f"another agent is using {path}", PROBLEM)
+        yield
+    finally:
+        os.close(lock)
+
+
+class _PlainFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return plain(super().formatMessage(record))
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    # The journal adds the time itself.
+    handler.setFormatter(
+        _PlainFormatter(("" if "JOURNAL_STREAM" in os.environ else "%(asctime)s ") + "%(message)s")
+    )
+    log = logging.getLogger("nodewarden")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)

@@ -1,11 +1,11 @@
 """The `[slurm]` table."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from nodewarden.settings.table import Table
+from nodewarden.settings.table import Positive, Table, Text
 
 
 class WorkloadRule(Table):
@@ -29,3 +29,9 @@ class WorkloadRule(Table):
 class SlurmSettings(Table):
     owner: Literal["user", "account"] = "user"
     workloads: list[WorkloadRule] = []
+    pool: Annotated[str, Field(pattern=r"^[\w.@:/-]{1,100}$")] | None = None  # by default Slurm's ClusterName
+    platform: Literal["cyclecloud", "parallelcluster", "plain"] | None = None  # by default detected
+    poll_seconds: Annotated[Positive, Field(ge=0.2, le=60)] = 1
+    probe_seconds: Annotated[Positive, Field(ge=1, le=3600)] = 60
+    python: Text = "python3"  # runs the gate on the nodes
+    spool: Text = "/var/lib/nodewarden/spool.db"

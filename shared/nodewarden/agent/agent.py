@@ -1,0 +1,93 @@
+"""The agent's loop: poll Slurm, tell the engine, carry out its orders, and see to the slow work."""
+
+import logging
+from collections.abc import Callable
+from threading import Event
+
+from nodewarden.agent.archive import SpoolingArchive
+from nodewarden.agent.link import Link
+from nodewarden.agent.logs import Logs
+from nodewarden.agent.orders import OrderBook
+from nodewarden.agent.pace import Pace
+from nodewarden.core.durations import MINUTE
+from nodewarden.core.judge import QUICK_SECONDS
+from nodewarden.platforms.slurm.background import Background
+from nodewarden.platforms.slurm.cluster import Cluster
+from nodewarden.platforms.slurm.commands import SlurmError
+from nodewarden.platforms.slurm.platform import SlurmPlatform
+from nodewarden.services.cloud import CloudError
+
+_CALLS_PER_POLL = 40  # after which further orders wait for the next poll
+_EXPECT_ORDERS_SECONDS = MINUTE  # after a failure
+_STEP_SECONDS = 0.25
+
+_log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(self, cluster: Cluster, link: Link, book: OrderBook, wake: Event) -> None:
+        self._cluster, self._link, self._book, self._wake = cluster, link, book, wake
+        self._platform, self._logs = SlurmPlatform(cluster), Logs(cluster)
+        self._pace = Pace(cluster.settings.slurm.poll_seconds)
+        self._uploads = Background[str, None](1, lambda: None)
+        self._poll_at = self._upload_at = self._failure_at = 0.0
+        self._calls_at_poll, self._is_blind = 0, True
+        self._trouble = ""
+
+    def run(self, should_stop: Callable[[], bool]) -> None:
+        try:
+            while not should_stop():
+                self._wake.clear()
+                self.step()
+                until_poll = self._poll_at - self._cluster.clock()
+                if until_poll > 2 * MINUTE:  # the clock has been set back
+                    self._poll_at = 0.0
+                self._wake.wait(min(until_poll, _STEP_SECONDS))
+        finally:
+            self._platform.close()
+
+    def step(self) -> None:
+        cluster = self._cluster
+        try:
+            if cluster.clock() >= self._poll_at:
+                self._poll()
+            is_recent = cluster.clock() < self._failure_at + _EXPECT_ORDERS_SECONDS
+            self._link.exchange(is_expecting=is_recent)
+            if not self._is_blind:
+                self._book.carry_out(self._platform, self._link.deliver, self._may_call)
+                if self._may_call():
+                    self._platform.tend()
+        except SlurmError as error:
+            if str(error) != self._trouble:
+                _log.warning("Slurm does not answer, so nothing is judged until it does: %s", error)
+            self._trouble, self._is_blind = str(error), True
+            self._poll_at = cluster.clock() + self._pace.after_error()
+        self._upload_evidence()
+
+    def _poll(self) -> None:
+        cluster, began = self._cluster, self._cluster.clock()
+        failures = self._platform.poll()
+        self._calls_at_poll = cluster.slurm.calls
+        if failures:
+            self._failure_at = began
+        is_quick = any((job.ended or 0.0) - (job.started or 0.0) <= QUICK_SECONDS for job in failures)
+        self._poll_at = began + self._pace.after_poll(self._platform.listing_seconds, saw_failure=is_quick)
+        self._logs.follow()
+        self._link.caught_up(began)
+        if self._trouble:
+            _log.info("Slurm answers again")
+        self._trouble, self._is_blind = "", False
+
+    def _may_call(self) -> bool:
+        return self._cluster.slurm.calls < self._calls_at_poll + _CALLS_PER_POLL
+
+    def _upload_evidence(self) -> None:
+        archive, now = self._cluster.archive, self._cluster.clock()
+        for _, upload in self._uploads.finished():
+            try:
+                upload.result()
+            except CloudError as error:
+                _log.warning("evidence stays on this machine for now: %s", error)
+        if isinstance(archive, SpoolingArchive) and self._uploads.has_room and now >= self._upload_at:
+            self._upload_at = now + MINUTE
+            self._uploads.start("evidence", archive.upload)

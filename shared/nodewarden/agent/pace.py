@@ -1,0 +1,37 @@
+"""How soon to ask the controller again."""
+
+from nodewarden.core.durations import MINUTE
+
+_HURRIED_SECONDS = 0.15
+_HURRIED_POLLS_PER_FAILURE = 6
+_HURRIED_POLLS_PER_MINUTE = 30  # so that a cluster where something is always failing is not always hurried
+_BUSY_SHARE = 0.25  # of the time, at most, is spent in polls
+_LONGEST_SECONDS = MINUTE
+_LONGEST_WHILE_DOWN_SECONDS = 10.0
+
+
+class Pace:
+    """A broken node can kill ten jobs in a second, so the first failure brings the next polls forward."""
+
+    def __init__(self, usual_seconds: float) -> None:
+        self._usual = usual_seconds
+        self._hurried_polls, self._allowance, self._wait_while_down = 0, float(_HURRIED_POLLS_PER_MINUTE), 0.0
+
+    def after_poll(self, took_seconds: float, *, saw_failure: bool) -> float:
+        """The seconds from the start of that poll to the start of the next."""
+        self._wait_while_down = 0.0
+        if saw_failure:
+            self._hurried_polls = _HURRIED_POLLS_PER_FAILURE
+        seconds = self._usual
+        if self._hurried_polls and self._allowance >= 1:
+            seconds = _HURRIED_SECONDS
+            self._allowance -= 1
+        self._hurried_polls = max(0, self._hurried_polls - 1)
+        seconds = max(seconds, min(took_seconds / _BUSY_SHARE, _LONGEST_SECONDS))
+        earned = _HURRIED_POLLS_PER_MINUTE * seconds / MINUTE
+        self._allowance = min(self._allowance + earned, _HURRIED_POLLS_PER_MINUTE)
+        return seconds
+
+    def after_error(self) -> float:
+        self._wait_while_down = min(2 * self._wait_while_down or self._usual, _LONGEST_WHILE_DOWN_SECONDS)
+        return max(self._wait_while_down, self._usual)

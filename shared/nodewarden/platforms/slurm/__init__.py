@@ -1,0 +1,1 @@
+"""Slurm, through its own commands, from the head node."""

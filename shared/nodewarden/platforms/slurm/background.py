@@ -1,0 +1,41 @@
+"""Slow work, kept off the thread that polls and holds."""
+
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
+from threading import Thread
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+
+class Background(Generic[K, T]):
+    """Not an executor, whose threads are waited for at exit: one of these may be stuck on a dead mount."""
+
+    def __init__(self, limit: int, wake: Callable[[], None]) -> None:
+        self._limit, self._wake = limit, wake
+        self._work: dict[K, Future[T]] = {}
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._work
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._work) < self._limit
+
+    def start(self, key: K, work: Callable[[], T]) -> None:
+        future = self._work[key] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+            self._wake()
+
+        Thread(target=run, daemon=True).start()
+
+    def finished(self) -> Iterator[tuple[K, Future[T]]]:
+        """Each once."""
+        for key in [key for key, future in self._work.items() if future.done()]:
+            yield key, self._work.pop(key)

@@ -1,0 +1,78 @@
+"""Runs Slurm's commands. No shell is ever involved."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+
+_TIMEOUT_SECONDS = 30
+_PARALLELCLUSTER_BIN = "/opt/slurm/bin"
+# Defaults such as SQUEUE_USERS would change what the commands do, and a job has no use for our credentials.
+_INHERITED = re.compile(r"SLURM_CONF(_SERVER)?|LD_LIBRARY_PATH")
+_NO_ANSWER = re.compile(
+    r"Unable to contact|timed out|Zero Bytes|Connection (refused|reset)|authenticat|standby|temporarily"
+    r"|Communication|configuration source|Unexpected missing socket|permission denied|Invalid user id",
+    re.IGNORECASE,
+)
+
+
+class SlurmError(Exception):
+    """The command may or may not have taken effect."""
+
+
+class Rejected(SlurmError):
+    """The controller has understood, and says no."""
+
+
+class Slurm:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.calls = 0
+        self._environment = {
+            **{name: value for name, value in environment.items() if _INHERITED.fullmatch(name)},
+            "PATH": os.pathsep.join([environment.get("PATH", os.defpath), _PARALLELCLUSTER_BIN]),
+            "SLURM_TIME_FORMAT": "%s",
+            "SLURM_BITSTR_LEN": "0",  # or a long list of array tasks is cut short
+            "LC_ALL": "C",
+            "TZ": "UTC",
+        }
+
+    def run(self, program: str, *arguments: str, **variables: str) -> str:
+        with self.start(program, *arguments, **variables) as process:
+            try:
+                output, errors = process.communicate(timeout=_TIMEOUT_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                raise SlurmError(f"{program} had no answer within {_TIMEOUT_SECONDS} s") from None
+        if process.returncode:
+            said = " ".join((errors or output).decode(errors="replace").split())[:300]
+            failure = SlurmError if process.returncode < 0 or _NO_ANSWER.search(said) else Rejected
+            raise failure(said or f"{program} exited with {process.returncode}")
+        # A path must go back to the system as it came, whatever its bytes.
+        return os.fsdecode(output)
+
+    def start(self, program: str, *arguments: str, **variables: str) -> "subprocess.Popen[bytes]":
+        self.calls += 1
+        pipe = subprocess.PIPE
+        try:
+            return subprocess.Popen(
+                [program, *arguments],
+                env=self._environment | variables,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                cwd="/",
+                start_new_session=True,  # Ctrl-C is for the agent, which finishes its step first
+            )
+        except OSError as error:
+            raise SlurmError(f"cannot run {program}: {error.strerror}") from error
+
+    def configuration(self) -> dict[str, str]:
+        lines = (line.partition("=") for line in self.run("scontrol", "show", "config").splitlines())
+        return {
+            name.strip(): value.strip() for name, _, value in lines if value.strip() not in ("", "(null)")
+        }
+
+
+def seconds(text: str) -> float | None:
+    """A time as the commands print it here, or None for one such as N/A."""
+    return float(text) if text.isascii() and text.isdigit() else None

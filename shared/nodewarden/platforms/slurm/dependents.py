@@ -1,0 +1,104 @@
+"""Which jobs wait for which. Slurm forgets a dependency once it is met, so the agent remembers it."""
+
+import re
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from nodewarden.platforms.slurm.cluster import Cluster
+from nodewarden.platforms.slurm.jobs import Job
+from nodewarden.platforms.slurm.memory import Remembered
+
+_MET_BY_FAILURE = ("afterany", "afternotok")
+_STATUS = re.compile(r"\(\w+\)")
+_SCHEDULER_SECONDS = 5.0  # within which Slurm notices that a dependency is met
+
+
+class Waiter(Struct, frozen=True, array_like=True):
+    job: str  # the id of the job, or of its array
+    conditions: tuple[str, ...]  # as in afterok:12_*, whether or not they have been met since
+
+
+class Dependent(NamedTuple):
+    job: Job
+    conditions: list[str]  # those that are about the victim
+
+    @property
+    def follows_failure(self) -> bool:
+        return any(condition.startswith(_MET_BY_FAILURE) for condition in self.conditions)
+
+    @property
+    def has_started(self) -> bool:
+        return self.job.state != "PENDING" and bool(self.job.hostlist or self.job.state == "COMPLETING")
+
+    @property
+    def renewed(self) -> str:
+        """Its dependency as it would be had the victim never ended."""
+        conditions = dict.fromkeys([*_conditions(self.job), *self.conditions])
+        return ("?" if "?" in self.job.dependency else ",").join(c.replace("_*", "") for c in conditions)
+
+
+class Dependents:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._waiters = Remembered(cluster.store, Waiter, cluster.pool, "waiters", lambda waiter: waiter.job)
+        self._first_seen: dict[str, float] = {}
+
+    def watch(self, now: float) -> None:
+        jobs = self._cluster.jobs.values()
+        self._first_seen = {_id(job): self._first_seen.get(_id(job), now) for job in jobs}
+        changed: dict[str, Waiter] = {}
+        for job in jobs:
+            if job.dependency:
+                known = changed.get(_id(job)) or self._waiters.get(_id(job)) or Waiter(_id(job), ())
+                if new := [c for c in _conditions(job) if c not in set(known.conditions)]:
+                    changed[known.job] = Waiter(known.job, (*known.conditions, *new))
+        forgotten = [name for name in self._waiters if name not in self._first_seen]
+        if changed or forgotten:
+            with self._cluster.store.transaction():
+                self._waiters.update(changed)
+                for name in forgotten:
+                    del self._waiters[name]
+
+    def of(self, victim: Job) -> list[Dependent]:
+        names = {victim.task, victim.id, *((f"{victim.array}_*", victim.array) if victim.array else ())}
+        about = {
+            waiter.job: found
+            for waiter in self._waiters.values()
+            if (found := [c for c in waiter.conditions if _awaited(c) in names])
+        }
+        return [Dependent(job, about[_id(job)]) for job in self._cluster.jobs.values() if _id(job) in about]
+
+    def unseen_follower(self, victim: Job) -> Job | None:
+        """A job that was never seen waiting, and that looks as if the victim's end had let it go."""
+        ended = victim.ended or 0.0
+        return next(
+            (
+                job
+                for job in self._cluster.jobs.values()
+                if job.uid == victim.uid
+                and int(_id(job)) > int(_id(victim))
+                and job.attempt == 1
+                and not (job.dependency or job.is_ours or _id(job) in self._waiters)
+                and self._first_seen.get(_id(job), ended) >= ended
+                and job.submitted is not None
+                and job.eligible is not None
+                and job.submitted <= ended <= job.eligible <= ended + _SCHEDULER_SECONDS
+                and job.submitted < job.eligible
+            ),
+            None,
+        )
+
+
+def _id(job: Job) -> str:
+    return job.array or job.id
+
+
+def _conditions(job: Job) -> list[str]:
+    return [condition for condition in re.split(r"[,?]", _STATUS.sub("", job.dependency)) if condition]
+
+
+def _awaited(condition: str) -> str:
+    """The job whose end it is about. `after` is about a start, and `singleton` about no one job."""
+    kind, _, job = condition.partition(":")
+    return "" if kind == "after" else job

@@ -1,0 +1,208 @@
+"""Keeps nodes out of service: by a reservation, and in a quarantine by a drain too, where that is safe."""
+
+import logging
+from collections.abc import Container
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.actions import Drain
+from nodewarden.platforms.platform import ActionRefused
+from nodewarden.platforms.slurm.cluster import Cluster
+from nodewarden.platforms.slurm.commands import Rejected, seconds
+from nodewarden.platforms.slurm.machines import Machine, Machines
+from nodewarden.platforms.slurm.memory import Remembered
+from nodewarden.platforms.slurm.nodes import OUR_REASON, Node, list_reservations
+from nodewarden.platforms.slurm.reservations import hold_name, reserve, unreserve
+
+_GRACE_SECONDS = 30.0  # for a renewal that is on its way
+_SAVED_WITHIN_SECONDS = 15.0  # the controller writes its state some seconds after a change
+
+_log = logging.getLogger(__name__)
+
+
+class Hold(Struct, frozen=True, omit_defaults=True):
+    node: str
+    machine_since: float
+    ends_at: float
+    quarantine: bool = False
+    tasks: tuple[str, ...] = ()
+    # What we know to be in place, so that its absence is someone's doing.
+    reserved: bool = False
+    drained: bool = False
+    changed_at: float = 0.0  # zero once the controller has had time to save the change
+    gate_reason: str = ""  # the gate had drained the node, and its drain outlasts our hold
+    replacing: bool = False
+    lifting: bool = False
+
+
+class Holds:
+    def __init__(self, cluster: Cluster, machines: Machines) -> None:
+        self._cluster, self._machines = cluster, machines
+        self.all = Remembered(cluster.store, Hold, cluster.pool, "holds", lambda hold: hold.node)
+
+    def in_force(self, name: str) -> Hold | None:
+        hold = self.all.get(name)
+        return hold if hold and hold.reserved and not hold.lifting else None
+
+    def note(self, name: str, **changes: object) -> Hold:
+        self.all[name] = replace(self.all[name], **changes)
+        return self.all[name]
+
+    def look_at(self, name: str) -> tuple[Node, Machine] | None:
+        """The node and its machine as they are now, once anything that has ended our hold is dealt with."""
+        cluster = self._cluster
+        node = cluster.look_at(name)
+        self._machines.report(self.all, name)
+        if name in self.all:
+            cluster.reservations = list_reservations(cluster.slurm)
+            self._end_if_overtaken(self.all[name])
+        machine = self._machines.get(name)
+        return (node, machine) if node and machine else None
+
+    def place(self, drain: Drain) -> bool:
+        cluster, name = self._cluster, drain.node
+        was_in_force, found = self.in_force(name), self.look_at(name)
+        if not found:
+            # A machine that has yet to register cannot be told from another.
+            return not (name in cluster.nodes and cluster.nodes[name].has_machine)
+        node, machine = found
+        if not machine.may_be(drain.instance):
+            return True
+        if node.drained_by == "others":
+            raise ActionRefused(f"someone else has {name} out of service: {node.reason}")
+        if was_in_force and not self.in_force(name) and cluster.clock() < was_in_force.ends_at:
+            raise ActionRefused(f"{name} has just been resumed or replaced")
+        hold = self.all.get(name) or Hold(name, machine.since, 0.0)
+        ends_at = max(drain.until + _GRACE_SECONDS, 0.0 if hold.lifting else hold.ends_at)
+        quarantine = drain.quarantine or (hold.quarantine and not hold.lifting)
+        self.all[name] = replace(
+            hold,
+            machine_since=machine.since,
+            ends_at=ends_at,
+            quarantine=quarantine,
+            tasks=drain.tasks or hold.tasks,
+            gate_reason=node.reason if node.drained_by == "gate" else hold.gate_reason,
+            lifting=False,
+        )
+        self._reserve(name)
+        return True
+
+    def lift(self, name: str) -> bool:
+        """Whichever machine it was meant for, nothing of ours stays on the name."""
+        cluster = self._cluster
+        if hold := self.all.get(name):
+            hold = self.note(name, lifting=True, reserved=False, drained=False)
+        node = cluster.look_at(name)
+        if node and hold and hold.gate_reason and not cluster.site.drain_destroys:
+            if node.drained_by in ("", "us"):
+                cluster.update_node(name, "State=DRAIN", f"Reason={hold.gate_reason}")
+        elif node and node.drained_by == "us":
+            cluster.update_node(name, "State=UNDRAIN")
+        if not unreserve(cluster.slurm, hold_name(name)):
+            return False
+        cluster.reservations.pop(hold_name(name), None)
+        if hold:
+            self._machines.report(self.all, name)
+            del self.all[name]
+        return True
+
+    def review(self) -> None:
+        """Compares a fresh listing of nodes and reservations with what we have done."""
+        cluster = self._cluster
+        for hold in self.all.values():
+            self._end_if_overtaken(hold)
+        if cluster.policy.mode == "observe":
+            return
+        for name, node in [*cluster.nodes.items()]:
+            if name not in self.all and (node.drained_by == "us" or hold_name(name) in cluster.reservations):
+                self._adopt(node)
+            elif node.drained_by == "gate" and not node.has_machine and "POWERING_UP" not in node.flags:
+                cluster.update_node(name, "State=UNDRAIN")
+
+    def tend(self, name: str, visited: Container[str]) -> None:
+        """A drained node runs no job, so for one of ours the reservation alone holds it."""
+        cluster, hold, node = self._cluster, self.all[name], self._cluster.nodes.get(name)
+        if hold.lifting:
+            self.lift(name)
+            return
+        if not (hold.reserved and node) or hold.replacing or node.is_rebooting or cluster.site.drain_destroys:
+            return
+        wanted = bool(hold.quarantine or hold.gate_reason) and name not in visited
+        if wanted == hold.drained == bool(node.drained_by):
+            return
+        if not (found := self.look_at(name)) or not (current := self.in_force(name)):
+            return
+        node = found[0]
+        gate_reason = node.reason if node.drained_by == "gate" else current.gate_reason
+        wanted = bool(current.quarantine or gate_reason) and name not in visited
+        self.note(name, drained=False, gate_reason=gate_reason)
+        if wanted and not node.drained_by:
+            cluster.update_node(
+                name, "State=DRAIN", f"Reason={gate_reason or reason_for(name, 'quarantined')}"
+            )
+        elif not wanted and node.drained_by:
+            cluster.update_node(name, "State=UNDRAIN")
+        self.note(name, drained=wanted, changed_at=cluster.clock())
+
+    def _reserve(self, name: str) -> None:
+        cluster, now = self._cluster, self._cluster.clock()
+        try:
+            reserve(cluster.slurm, hold_name(name), name, self.all[name].ends_at - now)
+        except Rejected as error:
+            raise ActionRefused(f"Slurm would not reserve {name}: {error}") from error
+        self.note(name, reserved=True, changed_at=now)
+
+    def _adopt(self, node: Node) -> None:
+        """Takes over what an agent has left whose state is lost."""
+        reservation, machine = (
+            self._cluster.reservations.get(hold_name(node.name)),
+            self._machines.get(node.name),
+        )
+        if reservation and machine and machine.booted_at <= reservation.starts_at:
+            drained = node.drained_by == "us"
+            hold = Hold(node.name, machine.since, reservation.ends_at, drained, (), True, drained)
+            self.all[node.name] = replace(hold, replacing=drained and self._cluster.site.drain_destroys)
+        elif machine or not node.has_machine:
+            self.lift(node.name)
+
+    def _end_if_overtaken(self, hold: Hold) -> None:
+        cluster, name, now = self._cluster, hold.node, self._cluster.clock()
+        node, machine = cluster.nodes.get(name), self._machines.get(name)
+        if machine is None or machine.since != hold.machine_since:
+            if hold.drained and node is None:
+                _log.warning("Slurm no longer shows %s, so it may still be drained: resume it if so", name)
+            self._end(name, "its machine has gone", gate_reason="")
+        elif node is None or hold.lifting:
+            return
+        elif node.drained_by == "others":
+            self._end(name, "someone else has taken it out of service")
+        elif now >= hold.ends_at - 1:
+            self._end(name, "its time is up")
+        elif not hold.reserved:
+            self._reserve(name)
+        elif hold_name(name) in cluster.reservations and (node.drained_by or not hold.drained):
+            if 0 < hold.changed_at < now - _SAVED_WITHIN_SECONDS:
+                self.note(name, changed_at=0.0)
+        elif self._was_lost_in_a_crash(hold):
+            self.note(name, drained=False)
+            self._reserve(name)
+        else:
+            cluster.deliver([cluster.event("node.resumed", now, node=name, instance=machine.instance)])
+            self._end(name, "an operator has resumed it", gate_reason="")
+
+    def _was_lost_in_a_crash(self, hold: Hold) -> bool:
+        if not hold.changed_at:
+            return False
+        started_at = seconds(self._cluster.slurm.configuration().get("BOOT_TIME", ""))
+        return started_at is not None and started_at >= int(hold.changed_at)
+
+    def _end(self, name: str, why: str, **changes: object) -> None:
+        _log.info("%s is no longer held: %s", name, why)
+        self.note(name, **changes)
+        self.lift(name)
+
+
+def reason_for(node: str, what: str) -> str:
+    """Every user can read a reason, so it holds nothing of anyone's jobs."""
+    return f"{OUR_REASON} {what}; see nodewarden explain {node}"

@@ -1,0 +1,165 @@
+"""The jobs that the controller remembers: those that wait, run, or have ended within MinJobAge."""
+
+import os
+import re
+from secrets import token_hex
+
+from msgspec import Struct
+
+from nodewarden.platforms.slurm.commands import Rejected, Slurm, SlurmError, seconds
+from nodewarden.sources.hostlist import expand
+
+OUR_PREFIX = "nodewarden-"
+
+_FIELDS = (
+    *("JobArrayID", "JobID", "ArrayJobID", "ArrayTaskID", "State", "Reason", "RestartCnt", "exit_code"),
+    *("SubmitTime", "EligibleTime", "StartTime", "EndTime", "NodeList", "ReqNodes", "BatchHost", "Partition"),
+    *("UserName", "UserID", "GroupID", "Account", "tres-alloc", "Requeue", "BatchFlag", "Dependency"),
+    *("Name", "Comment", "WorkDir", "STDOUT", "STDERR", "PriorityLong"),
+)
+_NOTHING = ("(null)", "N/A", "n/a")
+_PLACEHOLDER = re.compile(r"%([0-9]{0,2})([%AaJjNnstux])")
+
+
+class Job(Struct, frozen=True, gc=False):
+    task: str  # 12, or 12_3 in an array, or 12_[4-80] for the part of one that waits
+    id: str
+    array: str
+    index: str
+    state: str
+    reason: str
+    attempt: int
+    wait_status: int
+    submitted: float | None
+    eligible: float | None
+    started: float | None
+    ended: float | None  # a forecast, until it has ended
+    hostlist: str
+    required_hostlist: str
+    batch_host: str
+    partition: str
+    user: str
+    uid: int
+    gid: int
+    account: str
+    resources: str
+    priority: int
+    may_requeue: bool
+    dependency: str
+    name: str
+    comment: str
+    folder: str
+    stdout: str
+    stderr: str
+
+    @property
+    def nodes(self) -> list[str]:
+        return expand(self.hostlist) if self.hostlist else []
+
+    @property
+    def required_nodes(self) -> list[str]:
+        return expand(self.required_hostlist) if self.required_hostlist else []
+
+    @property
+    def is_ours(self) -> bool:
+        """Any user can choose the name, but not the user id."""
+        return self.uid == os.getuid() and self.name.startswith(OUR_PREFIX)
+
+    @property
+    def exit_code(self) -> int:
+        """A signal is given as a shell would give it."""
+        signal = self.wait_status & 0x7F
+        return 128 + signal if signal else self.wait_status >> 8 & 0xFF
+
+    @property
+    def output_paths(self) -> dict[str, str]:
+        """Where `stderr` went, and `stdout` if that is elsewhere. An interactive job has neither."""
+        if not self.batch_host or not (self.stdout or self.stderr or self.may_requeue):
+            return {}
+        stdout = self._expanded(self.stdout)
+        stderr = self._expanded(self.stderr) if self.stderr else stdout
+        return {"stderr": stderr} | ({} if stdout == stderr else {"stdout": stdout})
+
+    def _expanded(self, pattern: str) -> str:
+        # squeue shows the default name of a plain job even for a task of an array.
+        if pattern in ("", f"{self.folder}/slurm-{self.id}.out"):
+            return f"{self.folder}/slurm-{self.task if self.array else self.id}.out"
+        numbers = {"A": self.array or self.id, "a": self.index or "4294967294", "j": self.id, "J": self.id}
+        numbers |= {"n": "0", "t": "0"}
+        words = {"%": "%", "N": self.batch_host, "s": "batch", "u": self.user, "x": self.name}
+
+        def value(match: re.Match[str]) -> str:
+            width, letter = match.groups()
+            return words[letter] if letter in words else numbers[letter].zfill(min(int(width or 0), 10))
+
+        path = pattern.replace("\\", "") if "\\" in pattern else _PLACEHOLDER.sub(value, pattern)
+        return path if path.startswith("/") else f"{self.folder}/{path}"
+
+
+def list_jobs(slurm: Slurm, *ids: str) -> list[Job]:
+    """All jobs, or those of these ids that are still known. An array's id stands for all of its tasks."""
+    # Names and paths may hold any character, so the separator is one that nobody can guess, or read in ps.
+    separator = f"|{token_hex(8)}|"
+    columns = ",".join(f"{field}:{separator}" for field in _FIELDS)
+    only = ("--array", f"--jobs={','.join(ids)}") if ids else ()
+    try:
+        output = slurm.run("squeue", "--noheader", "--all", "--states=all", *only, SQUEUE_FORMAT2=columns)
+    except Rejected as error:
+        if ids and "Invalid job id" in str(error):
+            return []
+        raise
+    *values, rest = output.split(separator)
+    if rest.strip() or len(values) % len(_FIELDS):
+        raise SlurmError(
+            "squeue printed something other than was asked for; nodewarden needs Slurm 21.08 or later"
+        )
+    return [_job(values[start : start + len(_FIELDS)]) for start in range(0, len(values), len(_FIELDS))]
+
+
+def _job(values: list[str]) -> Job:
+    row = {field: "" if value in _NOTHING else value for field, value in zip(_FIELDS, values, strict=True)}
+    return Job(
+        task=row["JobArrayID"].strip(),
+        id=row["JobID"],
+        array=row["ArrayJobID"] if row["ArrayTaskID"] else "",
+        index=row["ArrayTaskID"],
+        state=row["State"],
+        reason=row["Reason"],
+        attempt=_number(row["RestartCnt"]) + 1,
+        wait_status=_wait_status(row["exit_code"]),
+        submitted=seconds(row["SubmitTime"]),
+        eligible=seconds(row["EligibleTime"]),
+        started=seconds(row["StartTime"]),
+        ended=seconds(row["EndTime"]),
+        hostlist=row["NodeList"],
+        required_hostlist=row["ReqNodes"],
+        batch_host=row["BatchHost"] if row["BatchFlag"] != "0" else "",
+        partition=row["Partition"],
+        user=_text(row["UserName"]),
+        uid=_number(row["UserID"], -1),
+        gid=_number(row["GroupID"], -1),
+        account=_text(row["Account"]),
+        resources=row["tres-alloc"],
+        priority=_number(row["PriorityLong"]),
+        may_requeue=row["Requeue"] == "1" and row["BatchFlag"] != "0",
+        dependency=row["Dependency"],
+        name=row["Name"],
+        comment=row["Comment"],
+        folder=row["WorkDir"],
+        stdout=row["STDOUT"],
+        stderr=row["STDERR"],
+    )
+
+
+def _text(value: str) -> str:
+    return os.fsencode(value).decode(errors="replace")
+
+
+def _number(text: str, default: int = 0) -> int:
+    return int(text) if text.isascii() and text.isdigit() else default
+
+
+def _wait_status(text: str) -> int:
+    """Newer releases print `exit:signal`, and older ones the status itself."""
+    code, colon, signal = text.partition(":")
+    return _number(code) << 8 | _number(signal) if colon else _number(code)

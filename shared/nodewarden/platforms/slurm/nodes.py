@@ -1,0 +1,111 @@
+"""Nodes and reservations, as the controller has them."""
+
+import re
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from nodewarden.platforms.slurm.commands import Rejected, Slurm, seconds
+
+OUR_REASON = "nodewarden:"
+GATE_REASON = "nodewarden gate:"
+
+Drainer = Literal["", "us", "gate", "others"]
+
+_PAIR = re.compile(r"(?<!\S)(\w+)=(\S*)")
+_REASON = re.compile(r"^ +Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", re.MULTILINE)
+_FREE_TEXT = re.compile(r"^ +(?:Reason|Comment|Extra|OS)=.*$", re.MULTILINE)
+_WITHOUT_MACHINE = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE"}
+
+
+class Node(Struct, frozen=True):
+    name: str
+    host: str
+    flags: frozenset[str]  # its state is among them
+    reason: str
+    partitions: tuple[str, ...]
+    booted_at: float | None  # None while it has yet to register, as after a resume
+    slurmd_started_at: float | None
+    instance: str
+    size: str
+    free_megabytes: int
+    description: str
+
+    @property
+    def is_rebooting(self) -> bool:
+        return "REBOOT_ISSUED" in self.flags
+
+    @property
+    def has_machine(self) -> bool:
+        return self.is_rebooting or not self.flags & _WITHOUT_MACHINE
+
+    @property
+    def answers(self) -> bool:
+        return self.has_machine and not self.flags & {"DOWN", "UNKNOWN", "NOT_RESPONDING", "REBOOT_ISSUED"}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.flags & {"ALLOCATED", "MIXED", "COMPLETING"}
+
+    @property
+    def has_room(self) -> bool:
+        return self.answers and "ALLOCATED" not in self.flags
+
+    @property
+    def drained_by(self) -> Drainer:
+        """Who has it out of service. Slurm's own DOWN counts as someone else's."""
+        if not self.flags & {"DRAIN", "DOWN", "FAIL"}:
+            return ""
+        if self.reason.startswith(OUR_REASON):
+            return "us" if "DRAIN" in self.flags else ""
+        return "gate" if self.reason.startswith(GATE_REASON) else "others"
+
+
+class Reservation(NamedTuple):
+    hostlist: str
+    starts_at: float
+    ends_at: float
+
+
+def list_nodes(slurm: Slurm, *names: str) -> dict[str, Node]:
+    """Before 23.02, a cloud node that is powered down is left out, unless PrivateData has `cloud`."""
+    try:
+        output = slurm.run("scontrol", "--all", "show", "node", *names)
+    except Rejected as error:
+        if names and "not found" in str(error):
+            return {}
+        raise
+    blocks = re.split(r"^(?=NodeName=)", output, flags=re.MULTILINE)[1:]
+    return {node.name: node for node in map(_node, blocks)}
+
+
+def _node(block: str) -> Node:
+    # The first of each name stands, as a reason of several lines can look like more fields.
+    fields = dict(reversed(_PAIR.findall(_FREE_TEXT.sub("", block))))
+    fields = {name: value for name, value in fields.items() if value != "(null)"}
+    reason, state = _REASON.search(block), fields.get("State", "UNKNOWN")
+    memory = [int(fields.get(name) or 0) for name in ("RealMemory", "AllocMem", "MemSpecLimit")]
+    return Node(
+        name=fields["NodeName"],
+        host=fields.get("NodeHostName", ""),
+        flags=frozenset(state.replace("*", "+NOT_RESPONDING").split("+")),
+        reason=reason[1] if reason else "",
+        partitions=tuple(filter(None, fields.get("Partitions", "").split(","))),
+        booted_at=seconds(fields.get("BootTime", "")),
+        slurmd_started_at=seconds(fields.get("SlurmdStartTime", "")),
+        instance=fields.get("InstanceId", ""),
+        size=fields.get("InstanceType", ""),
+        free_megabytes=memory[0] - memory[1] - memory[2],
+        description=block,
+    )
+
+
+def list_reservations(slurm: Slurm) -> dict[str, Reservation]:
+    lines = slurm.run("scontrol", "--oneliner", "show", "reservation").splitlines()
+    rows = (dict(reversed(_PAIR.findall(line))) for line in lines if line.startswith("ReservationName="))
+    return {
+        row["ReservationName"]: Reservation(
+            row.get("Nodes", ""), seconds(row["StartTime"]) or 0.0, seconds(row["EndTime"]) or 0.0
+        )
+        for row in rows
+    }

@@ -1,0 +1,160 @@
+"""Reads what jobs have printed, with their owners' rights and no more."""
+
+import logging
+import os
+import pwd
+import subprocess
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from nodewarden.evidence.bundles import save_evidence
+from nodewarden.platforms.slurm.background import Background
+from nodewarden.platforms.slurm.cluster import Cluster
+from nodewarden.platforms.slurm.jobs import Job
+from nodewarden.services.cloud import CloudError
+from nodewarden.sources.redaction import redacted_tail
+
+_SAVED_BYTES = 256 * 1024
+_MESSAGE_BYTES = 1000
+_READ_SECONDS = 5
+_JOBS_AT_ONCE = 16
+_RETRY_SECONDS = 15.0
+# The path is an argument, and never a part of the command. A terminal or a pipe is not read.
+_TAIL = (
+    "/bin/sh",
+    "-c",
+    'test -f "$2" || { echo "no such file" >&2; exit 1; }; exec tail -c "$1" -- "$2"',
+    "sh",
+)
+
+_log = logging.getLogger(__name__)
+
+
+class Unreadable(Exception):
+    pass
+
+
+def read_as(uid: int, gid: int, path: str, max_bytes: int) -> bytes:
+    """The end of a file. A process of the user's own opens it, so no link or race can lead further."""
+    is_other = uid != os.getuid()
+    if uid < 0 or gid < 0:
+        raise Unreadable("its owner is not known")
+    try:
+        reader = subprocess.Popen(
+            [*_TAIL, str(max_bytes), path],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={"PATH": os.defpath, "LC_ALL": "C"},
+            cwd="/",
+            start_new_session=True,
+            user=uid if is_other else None,
+            group=gid if is_other else None,
+            extra_groups=_groups(uid, gid) if is_other else None,
+        )
+    except (OSError, ValueError) as error:
+        raise Unreadable(f"cannot read as user {uid}: {error}") from error
+    try:
+        output, errors = reader.communicate(timeout=_READ_SECONDS)
+    except subprocess.TimeoutExpired:
+        reader.kill()
+        with suppress(subprocess.TimeoutExpired):  # on a dead mount, even a killed process may not end
+            reader.communicate(timeout=1)
+        raise Unreadable(f"no answer within {_READ_SECONDS} s") from None
+    if reader.returncode:
+        cause = errors.decode(errors="replace").rpartition(": ")[2].strip()
+        raise Unreadable(f"its owner cannot read it from the head node: {cause}")
+    return output[-max_bytes:]
+
+
+def _groups(uid: int, gid: int) -> list[int]:
+    try:
+        return os.getgrouplist(pwd.getpwuid(uid).pw_name, gid)
+    except KeyError:
+        return []
+
+
+class Outputs:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        # In a flood of failures, the latest are the ones that a verdict will show.
+        self._unread: deque[Job] = deque(maxlen=4 * _JOBS_AT_ONCE)
+        self._reading = Background[str, list[tuple[Job, str]]](1, cluster.wake)
+        self._unsaved: dict[tuple[str, str], dict[str, Job]] = {}  # by node and instance, then by task
+        self._saving = Background[tuple[str, str], list[Job]](4, cluster.wake)
+        self._saved: dict[str, int] = {}  # the attempt, by task
+        self._save_at = 0.0
+
+    def ask_for_message(self, job: Job) -> None:
+        if job.output_paths:
+            self._unread.append(job)
+
+    def messages(self) -> Iterator[tuple[Job, str]]:
+        """Those that have been read since the last call."""
+        for _, reading in self._reading.finished():
+            yield from reading.result()
+        if self._unread and self._reading.has_room:
+            jobs = [self._unread.popleft() for _ in range(min(_JOBS_AT_ONCE, len(self._unread)))]
+            self._reading.start("messages", partial(_messages, jobs))
+
+    def is_saved(self, job: Job, node: str, instance: str) -> bool:
+        """If it is not, it will be soon, among the evidence of that node."""
+        if self._saved.get(job.task) == job.attempt:
+            return True
+        self._unsaved.setdefault((node, instance), {})[job.task] = job
+        return False
+
+    def collect(self) -> None:
+        for _, saving in self._saving.finished():
+            try:
+                self._saved |= {job.task: job.attempt for job in saving.result()}
+            except CloudError as error:
+                _log.warning("the output of victims is not saved yet, so they are not rerun yet: %s", error)
+                self._save_at = self._cluster.clock() + _RETRY_SECONDS
+        self._saved = {task: attempt for task, attempt in self._saved.items() if task in self._cluster.jobs}
+
+    def save(self) -> None:
+        now = self._cluster.clock()
+        for machine in [machine for machine in self._unsaved if machine not in self._saving]:
+            if now < self._save_at or not self._saving.has_room:
+                return
+            jobs = [job for job in self._unsaved.pop(machine).values() if self._is_unsaved(job)]
+            if jobs:
+                self._saving.start(machine, partial(self._save, *machine, jobs[:_JOBS_AT_ONCE], now))
+            if rest := jobs[_JOBS_AT_ONCE:]:
+                self._unsaved[machine] = {job.task: job for job in rest}
+
+    def _is_unsaved(self, job: Job) -> bool:
+        """Once the job has run again, the file is no longer that of the failure."""
+        latest = self._cluster.jobs.get(job.task, job)
+        return self._saved.get(job.task) != job.attempt and latest.attempt == job.attempt
+
+    def _save(self, node: str, instance: str, jobs: list[Job], now: float) -> list[Job]:
+        files, missed = {}, {}
+        for job in jobs:
+            for stream, path in job.output_paths.items():
+                name = f"victims/{job.task}.attempt-{job.attempt}.{stream}"
+                try:
+                    files[name] = read_as(job.uid, job.gid, path, _SAVED_BYTES + 1)
+                except Unreadable as error:
+                    missed[name] = str(error)
+        cluster, why = self._cluster, f"The output of jobs that failed on {node}."
+        if files or missed:
+            where = {"pool": cluster.pool, "node": node, "instance": instance}
+            save_evidence(
+                cluster.archive, **where, at=now, why=why, files=files, missed=missed, healthy=False
+            )
+        return jobs
+
+
+def _messages(jobs: Sequence[Job]) -> list[tuple[Job, str]]:
+    found = []
+    for job in jobs:
+        with suppress(Unreadable):
+            # More is read than is kept, so that a secret is not cut in a way that hides it from the redactor.
+            text = read_as(job.uid, job.gid, job.output_paths["stderr"], 16 * _MESSAGE_BYTES)
+            if message := redacted_tail(text.decode(errors="replace"), _MESSAGE_BYTES).strip():
+                found.append((job, message))
+    return found

@@ -1,0 +1,77 @@
+"""Reboots and replaces machines: only those that we hold, once they are empty and their evidence is saved."""
+
+from nodewarden.core.actions import Reboot, Replace
+from nodewarden.platforms.platform import ActionRefused
+from nodewarden.platforms.slurm.cluster import Cluster, is_head_node
+from nodewarden.platforms.slurm.commands import Rejected
+from nodewarden.platforms.slurm.holds import Holds, reason_for
+from nodewarden.platforms.slurm.machines import Machine, Machines
+from nodewarden.platforms.slurm.nodes import Node
+from nodewarden.platforms.slurm.reservations import keep_name
+from nodewarden.platforms.slurm.visits import Visits
+
+
+class Repairs:
+    def __init__(self, cluster: Cluster, machines: Machines, holds: Holds, visits: Visits) -> None:
+        self._cluster, self._machines, self._holds, self._visits = cluster, machines, holds, visits
+
+    def repair(self, order: Reboot | Replace) -> bool:
+        cluster, name = self._cluster, order.node
+        node, machine = cluster.nodes.get(name), self._machines.get(name)
+        # While it waits, as it may for days, it costs the controller nothing.
+        if node and machine and self._holds.in_force(name) and self._must_wait(order, node, machine):
+            return False
+        if not (found := self._holds.look_at(name)):
+            return True
+        node, machine = found
+        if order.instance and order.instance != machine.instance:
+            if machine.may_be(order.instance):
+                return False  # its instance is still being looked up
+            raise ActionRefused(f"another machine has the name {name} by now")
+        if self._is_done(order, machine):
+            return True
+        if not self._holds.in_force(name):
+            raise ActionRefused(f"nodewarden does not hold {name}")
+        if self._must_wait(order, node, machine):
+            return False
+        configuration = cluster.slurm.configuration()
+        if is_head_node(node, configuration):
+            raise ActionRefused(f"{name} is a head node")
+        try:
+            if isinstance(order, Reboot):
+                self._reboot(order, configuration)
+            else:
+                self._replace(order, node, configuration)
+        except Rejected as error:
+            raise ActionRefused(f"Slurm refused: {error}") from error
+        return True
+
+    def _is_done(self, order: Reboot | Replace, machine: Machine) -> bool:
+        if isinstance(order, Reboot):
+            return max(machine.booted_at, machine.reboot_decided_at) >= order.decided_at
+        hold = self._holds.in_force(order.node)
+        return hold is not None and hold.replacing
+
+    def _must_wait(self, order: Reboot | Replace, node: Node, machine: Machine) -> bool:
+        if self._is_done(order, machine):
+            return False
+        is_in_use = node.name in self._visits.under_way or keep_name(node.name) in self._cluster.reservations
+        return is_in_use or not node.is_empty or not self._visits.has_evidence(machine)
+
+    def _reboot(self, order: Reboot, configuration: dict[str, str]) -> None:
+        if "RebootProgram" not in configuration:
+            raise ActionRefused("slurm.conf has no RebootProgram")
+        name = order.node
+        self._machines.note(name, reboot_ordered_at=self._cluster.clock())
+        self._cluster.slurm.run("scontrol", "reboot", f"Reason={reason_for(name, 'rebooting')}", name)
+        self._machines.note(name, reboot_decided_at=order.decided_at)
+
+    def _replace(self, order: Replace, node: Node, configuration: dict[str, str]) -> None:
+        cluster = self._cluster
+        if not order.instance:
+            raise ActionRefused(f"the instance of {node.name} is not known")
+        if not cluster.site.drain_destroys and "SuspendProgram" not in configuration:
+            raise ActionRefused("Slurm's power saving is off, so nothing would launch another machine")
+        state = "DRAIN" if cluster.site.drain_destroys else "POWER_DOWN_ASAP"
+        cluster.update_node(node.name, f"State={state}", f"Reason={reason_for(node.name, 'being replaced')}")
+        self._holds.note(node.name, replacing=True, drained=False)

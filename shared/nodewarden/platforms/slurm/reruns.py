@@ -1,0 +1,170 @@
+"""Runs a victim again, at once and elsewhere, and has the jobs that depended on it wait for it again."""
+
+import logging
+import re
+from collections import Counter
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.actions import Requeue
+from nodewarden.platforms.platform import ActionRefused
+from nodewarden.platforms.slurm.cluster import Cluster
+from nodewarden.platforms.slurm.commands import Rejected
+from nodewarden.platforms.slurm.dependents import Dependents
+from nodewarden.platforms.slurm.jobs import Job, list_jobs
+from nodewarden.platforms.slurm.machines import Machines
+from nodewarden.platforms.slurm.memory import Remembered
+from nodewarden.platforms.slurm.outputs import Outputs
+from nodewarden.platforms.slurm.tasks import FAILED_STATES, Tasks
+
+_HELD_BY_REQUEUE = "job requeued in held state"
+
+_log = logging.getLogger(__name__)
+
+
+class Rerun(Struct, frozen=True):
+    """Written before the first of a rerun's commands, so that a crash never leaves the job held."""
+
+    task: str
+    attempt: int
+    avoid: tuple[str, ...]
+    priority: int
+    is_finished: bool = False
+
+
+class Reruns:
+    def __init__(
+        self, cluster: Cluster, machines: Machines, tasks: Tasks, dependents: Dependents, outputs: Outputs
+    ) -> None:
+        self._cluster, self._machines, self._tasks = cluster, machines, tasks
+        self._dependents, self._outputs = dependents, outputs
+        self._reruns = Remembered(cluster.store, Rerun, cluster.pool, "reruns", lambda rerun: rerun.task)
+
+    def requeue(self, order: Requeue) -> bool:
+        if (rerun := self._reruns.get(order.task)) and rerun.attempt != order.attempt:
+            raise ActionRefused("it has been rerun once already")
+        if rerun and (rerun.is_finished or self._finish(rerun)):
+            return True
+        job = self._rerunnable(self._cluster.jobs.get(order.task), order)
+        node = next(iter(order.avoid), job.nodes[0])
+        machine = self._machines.get(node)
+        if not self._outputs.is_saved(job, node, machine.instance if machine else ""):
+            return False
+        self._look_again(job)
+        self._rerunnable(self._cluster.jobs.get(order.task), order)
+        rerun = self._reruns[job.task] = Rerun(job.task, job.attempt, order.avoid, job.priority)
+        try:
+            # A plain requeue would let it start on the same node, and only after two minutes.
+            self._cluster.slurm.run("scontrol", "requeuehold", job.task)
+        except Rejected as error:
+            del self._reruns[job.task]
+            raise ActionRefused(f"Slurm would not requeue it: {error}") from error
+        return self._finish(rerun)
+
+    def tend(self) -> None:
+        for rerun in self._reruns.values():
+            job = self._cluster.jobs.get(rerun.task)
+            if not rerun.is_finished:
+                self._finish(rerun)
+            elif job is None and not self._may_be_waiting(rerun):
+                del self._reruns[rerun.task]
+
+    def _may_be_waiting(self, rerun: Rerun) -> bool:
+        """squeue shows the tasks of an array that wait as one row."""
+        array = rerun.task.partition("_")[0]
+        return any(job.array == array and job.state == "PENDING" for job in self._cluster.jobs.values())
+
+    def _rerunnable(self, job: Job | None, order: Requeue) -> Job:
+        if job is None:
+            raise ActionRefused("it waits to run again, or Slurm has forgotten it (see MinJobAge)")
+        if job.attempt != order.attempt or job.state not in FAILED_STATES:
+            raise ActionRefused("it has been requeued since")
+        if not self._tasks.is_rerunnable(job) or set(order.avoid) & set(job.required_nodes):
+            raise ActionRefused("it is not a batch job that may be requeued on other nodes")
+        for dependent in self._dependents.of(job):
+            if dependent.follows_failure and dependent.has_started:
+                raise ActionRefused(f"job {dependent.job.task} has started because it ended")
+        if follower := self._dependents.unseen_follower(job):
+            raise ActionRefused(f"job {follower.task} may have started because it ended")
+        return job
+
+    def _look_again(self, job: Job) -> None:
+        jobs = self._cluster.jobs
+        dependents = [dependent.job for dependent in self._dependents.of(job)]
+        ids = {job.task, *(dependent.array or dependent.id for dependent in dependents)}
+        fresh = list_jobs(self._cluster.slurm, *ids)
+        for stale in (job, *dependents):
+            del jobs[stale.task]
+        jobs.update({found.task: found for found in fresh})
+
+    def _finish(self, rerun: Rerun) -> bool:
+        """Takes the steps after `requeuehold`. False if that itself never happened."""
+        slurm = self._cluster.slurm
+        job = next((job for job in list_jobs(slurm, rerun.task) if job.task == rerun.task), None)
+        if job is None or job.attempt == rerun.attempt:
+            del self._reruns[rerun.task]
+            return False
+        if job.state == "COMPLETING":
+            return False
+        if job.state == "PENDING" and job.reason == _HELD_BY_REQUEUE:
+            self._revive_dependents(job)
+            self._steer(job, rerun.avoid)
+            slurm.run("scontrol", "release", job.task)
+            # A requeued job goes to the back of the queue, but this one has waited its turn already.
+            with suppress(Rejected):  # it has started
+                slurm.run("scontrol", "update", f"JobId={job.task}", f"Priority={max(1, rerun.priority)}")
+        self._reruns[rerun.task] = replace(rerun, is_finished=True)
+        return True
+
+    def _steer(self, job: Job, avoid: tuple[str, ...]) -> None:
+        slurm, changes = self._cluster.slurm, ["StartTime=now"]
+        excluded, width = slurm.run(
+            "squeue", "--noheader", "--array", f"--jobs={job.task}", "--format=%x|%D"
+        ).split("|")
+        others = Counter(
+            p for node in self._cluster.nodes.values() if node.name not in avoid for p in node.partitions
+        )
+        # Where no other node could run it, it waits for the machine that will take the name.
+        if avoid and any(others[partition] >= int(width) for partition in job.partition.split(",")):
+            changes.append(f"ExcNodeList={','.join(filter(None, [excluded, *avoid]))}")
+        for change in changes:
+            try:
+                slurm.run("scontrol", "update", f"JobId={job.task}", change)
+            except Rejected as error:
+                _log.warning("job %s is rerun without %s: %s", job.task, change, error)
+
+    def _revive_dependents(self, victim: Job) -> None:
+        waiting: dict[str, list[Job]] = {}
+        for dependent in self._dependents.of(victim):
+            job = dependent.job
+            if job.state == "PENDING" and (job.dependency or dependent.follows_failure):
+                waiting.setdefault(dependent.renewed, []).append(job)
+            elif job.state == "CANCELLED" and job.reason == "DependencyNeverSatisfied":
+                _log.warning(
+                    "Slurm has cancelled job %s of %s, which waited for %s: it must be submitted again",
+                    *(job.task, job.user, victim.task),
+                )
+        for dependency, jobs in waiting.items():
+            for tasks in _together(jobs):
+                try:
+                    self._cluster.slurm.run(
+                        "scontrol", "update", f"JobId={tasks}", f"Dependency={dependency}"
+                    )
+                except Rejected as error:
+                    _log.warning(
+                        "job %s could not be made to wait for %s again: %s", tasks, victim.task, error
+                    )
+                else:
+                    _log.info("job %s waits for %s again", tasks, victim.task)
+
+
+def _together(jobs: list[Job]) -> list[str]:
+    """As scontrol takes them: one argument for each plain job, and one for the tasks of each array."""
+    indexes: dict[str, list[str]] = {}
+    for job in jobs:
+        if job.array:
+            indexes.setdefault(job.array, []).append(re.sub(r"%\d+$", "", job.index))
+    arrays = [f"{array}_[{','.join(of_array)}]" for array, of_array in indexes.items()]
+    return [job.task for job in jobs if not job.array] + arrays

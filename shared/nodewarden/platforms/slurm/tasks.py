@@ -1,0 +1,178 @@
+"""Turns each listing of the jobs into the starts and ends that it shows for the first time."""
+
+import os
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.durations import DAY
+from nodewarden.documents.events import Document, precise_timestamp
+from nodewarden.platforms.slurm.cluster import Cluster
+from nodewarden.platforms.slurm.jobs import Job
+from nodewarden.platforms.slurm.machines import Machines
+from nodewarden.platforms.slurm.memory import Remembered
+from nodewarden.sources.fields import tag
+from nodewarden.sources.hostlist import expand
+from nodewarden.sources.workloads import Lineage, Workloads
+from nodewarden.stores.notes import Notes
+
+# Any other state says nothing of a run. CONFIGURING waits for a machine, and COMPLETING hides the outcome.
+_RUNNING = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "STAGE_OUT")
+_REASONS = {
+    "COMPLETED": "",
+    "FAILED": "error",
+    "NODE_FAIL": "node_failure",
+    "BOOT_FAIL": "launch_failure",
+    "TIMEOUT": "timeout",
+    "DEADLINE": "timeout",
+    "OUT_OF_MEMORY": "out_of_memory",
+    "CANCELLED": "cancelled",
+    "PREEMPTED": "preempted",
+}
+FAILED_STATES = ("FAILED", "NODE_FAIL", "BOOT_FAIL")
+
+
+class Run(Struct, frozen=True, array_like=True):
+    """What has been reported of a job's latest run."""
+
+    job: str
+    job_attempt: int
+    started: float
+    hostlist: str
+    task: str  # a workflow manager's retry is a further attempt of the job that it retries
+    attempt: int
+    lineage: str = ""
+    has_ended: bool = False
+
+
+class LastFailure(Struct, frozen=True):
+    task: str
+    attempt: int
+    ended: float
+
+
+class Tasks:
+    def __init__(self, cluster: Cluster, machines: Machines) -> None:
+        self._cluster, self._machines = cluster, machines
+        self._workloads = Workloads(cluster.settings.slurm)
+        self._runs = Remembered(cluster.store, Run, cluster.pool, "runs", lambda run: run.job)
+        self._lineages = Notes(cluster.store, LastFailure, "slurm", cluster.pool, "lineages")
+
+    def news(self) -> list[Job]:
+        """The jobs that have started or ended since the last report, in the order of their starts."""
+        jobs = [job for job in self._cluster.jobs.values() if self._is_news(job)]
+        return sorted(jobs, key=lambda job: (job.started, job.state in _RUNNING))
+
+    def report(self, news: list[Job], now: float) -> None:
+        cluster, events = self._cluster, []
+        lost = [run for run in self._runs.values() if not self._is_listed(run)]
+        events += [self._lost(run, now) for run in lost if not run.has_ended]
+        runs: list[Run] = []
+        failures: dict[str, LastFailure | None] = {}
+        for job in news:
+            runs.append(run := self._run(job, failures))
+            events.append(self._event(job, run))
+            if run.lineage and run.has_ended:
+                has_failed = job.state != "COMPLETED"
+                failures[run.lineage] = (
+                    LastFailure(run.task, run.attempt, job.ended or now) if has_failed else None
+                )
+        # A job may be seen only after its machine has gone, and would be taken for a sign of another.
+        without = {node for job in news for node in job.nodes if self._is_without_machine(node)}
+        events += [cluster.event("node.gone", now, node=node) for node in sorted(without)]
+        if events:
+            cluster.deliver(events)
+        if lost or runs:
+            with cluster.store.transaction():
+                self._remember(lost, runs, failures, now)
+
+    def with_message(self, job: Job, message: str) -> Document:
+        """The failure once more, now that its error text has been read."""
+        return self._event(job, self._run(job, {}), message)
+
+    def _remember(
+        self, lost: list[Run], runs: list[Run], failures: dict[str, LastFailure | None], now: float
+    ) -> None:
+        for run in lost:
+            del self._runs[run.job]
+        self._runs.update({run.job: run for run in runs})
+        for lineage, failure in failures.items():
+            if failure:
+                self._lineages.put(lineage, failure, now + DAY)
+            else:
+                self._lineages.remove(lineage)
+
+    def _is_news(self, job: Job) -> bool:
+        has_ended = job.state in _REASONS
+        if not (has_ended or job.state in _RUNNING) or not job.hostlist or not job.started or job.is_ours:
+            return False
+        run = self._runs.get(job.task)
+        return not (run and run.job_attempt == job.attempt and run.has_ended >= has_ended)
+
+    def _is_listed(self, run: Run) -> bool:
+        job = self._cluster.jobs.get(run.job)
+        if job is None or job.attempt != run.job_attempt or job.state == "PENDING":
+            return False
+        # A controller that has lost its state gives out the same ids again.
+        return (job.submitted or 0) <= run.started
+
+    def _is_without_machine(self, name: str) -> bool:
+        node = self._cluster.nodes.get(name)
+        return not self._machines.get(name) and not (node and node.has_machine)
+
+    def _run(self, job: Job, failures: dict[str, LastFailure | None]) -> Run:
+        assert job.started
+        has_ended = job.state in _REASONS
+        if (known := self._runs.get(job.task)) and known.job_attempt == job.attempt:
+            return replace(known, has_ended=has_ended)
+        lineage = tag(self._lineage(job).task)
+        run = Run(job.task, job.attempt, job.started, job.hostlist, job.task, job.attempt, lineage, has_ended)
+        if known:
+            return replace(run, task=known.task, attempt=known.attempt + job.attempt - known.job_attempt)
+        earlier = failures.get(lineage, self._lineages.get(lineage)) if lineage else None
+        if earlier and earlier.ended <= job.started:
+            return replace(run, task=earlier.task, attempt=earlier.attempt + 1)
+        return run
+
+    def _owner(self, job: Job) -> str:
+        return (job.account if self._cluster.settings.slurm.owner == "account" else "") or job.user
+
+    def _lineage(self, job: Job) -> Lineage:
+        name, comment = (os.fsencode(text).decode(errors="replace") for text in (job.name, job.comment))
+        return self._workloads.of(self._owner(job), job.array, name, comment)
+
+    def is_rerunnable(self, job: Job) -> bool:
+        is_pinned = bool(job.required_hostlist) and set(job.nodes) <= set(job.required_nodes)
+        return job.may_requeue and "+" not in job.task and not is_pinned and not self._lineage(job).managed
+
+    def _event(self, job: Job, run: Run, message: str = "") -> Document:
+        reason = _REASONS.get(job.state)
+        at = run.started if reason is None else max(job.ended or 0.0, run.started)
+        return self._cluster.event(
+            "task.started" if reason is None else "task.failed" if reason else "task.succeeded",
+            at,
+            **self._attempt(run, self._cluster.clock() if reason is None else at),
+            workload=tag(self._lineage(job).workload),
+            owner=tag(self._owner(job)),
+            resources=tag(job.resources),
+            rerunnable=self.is_rerunnable(job) and run.task == job.task,
+            reason=reason,
+            exit_code=job.exit_code if reason == "error" else None,
+            message=message,
+        )
+
+    def _lost(self, run: Run, now: float) -> Document:
+        """Slurm has requeued or forgotten the job, and does not say how its run ended. No node is blamed."""
+        at = max(now, run.started)
+        return self._cluster.event("task.failed", at, **self._attempt(run, run.started), reason="preempted")
+
+    def _attempt(self, run: Run, alive_at: float) -> dict[str, object]:
+        def node(name: str) -> object:
+            machine = self._machines.get(name)
+            # Slurm keeps whole seconds.
+            is_known = machine and machine.instance and min(machine.since, machine.booted_at) < alive_at + 1
+            return {"name": name, "instance": machine.instance} if machine and is_known else name
+
+        nodes = list(map(node, expand(run.hostlist)))
+        started_at = precise_timestamp(run.started)
+        return {"task": run.task, "attempt": run.attempt, "nodes": nodes, "started_at": started_at}

@@ -1,0 +1,57 @@
+"""The agent on a pool, with a deployment on each cloud's emulator behind it."""
+
+from contextlib import contextmanager
+from threading import Event, Thread
+from time import monotonic
+
+from tests.aws.stack import Functions, create_stack
+from tests.azure.stack import azure_stack
+from tests.command import COMMAND
+
+
+@contextmanager
+def _functions_running(pump, sweep):
+    stop, errors = Event(), []
+
+    def serve():
+        swept_at = monotonic()
+        try:
+            while not stop.wait(0.05):
+                pump()
+                if monotonic() > swept_at + 60:
+                    swept_at = monotonic()
+                    sweep()
+        except BaseException as error:
+            errors.append(error)
+
+    thread = Thread(target=serve)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        if errors:
+            raise errors[0]
+
+
+@contextmanager
+def through_aws(pool, command=COMMAND):
+    """The SDK's environment must point at moto."""
+    settings = 'mode = "repair"\n' + create_stack(agent_pools=["hpc"])
+    functions = Functions(settings)
+    with (
+        _functions_running(functions.pump, functions.reconcile),
+        pool.agent("--config", pool.write_settings(settings), command=command),
+    ):
+        yield functions
+
+
+@contextmanager
+def through_azure(pool):
+    with (
+        azure_stack(mode="repair", agents=["hpc"]) as stack,
+        pool.agent("--config", pool.write_settings(stack.settings), environment=stack.environment("agent")),
+        _functions_running(stack.pump, stack.sweep),
+    ):
+        yield stack

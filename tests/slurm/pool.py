@@ -1,0 +1,149 @@
+"""A Slurm whose nodes each have a Python of their own, and the real agent on it."""
+
+import os
+import signal
+import subprocess
+import venv
+from contextlib import contextmanager
+
+from nodewarden.evidence.bundles import load_bundle
+from nodewarden.services.folder import FolderArchive
+from tests.command import COMMAND, report
+from tests.peers.installing import ROOT, wait_until
+from tests.peers.slurm import running_slurm
+
+MODULE = "progress_meter"
+GATE = f'[gate]\nimports = ["{MODULE}"]\n'
+
+
+@contextmanager
+def running_pool(nodes=8, broken=(), settings="", **options):
+    """The `broken` nodes lack the module that the jobs import. `settings` may be a function of the pool."""
+    made = []
+
+    def prepare(cluster):
+        made.append(pool := Pool(cluster, broken))
+        return settings(pool) if callable(settings) else settings
+
+    with running_slurm(nodes, prepare, name="hpc", **options) as cluster:
+        try:
+            yield made[0]
+        except BaseException:
+            print(made[0].log(), cluster.states() if cluster.has_controller else "", sep="\n")
+            raise
+
+
+class Pool:
+    def __init__(self, cluster, broken):
+        self.slurm, self.folder = cluster, cluster.folder
+        self.state = self.folder / "state.db"
+        self._runs, self._hurry = cluster.output / "runs", cluster.output / "hurry"
+        self._runs.touch()
+        self._runs.chmod(0o666)
+        # All nodes share one file system, so this stands for the python3 on each node's own disk.
+        self.python = self.script(
+            "python",
+            f"export NODEWARDEN_GATE_DIR={self.folder}/nodes/$SLURMD_NODENAME/gate\n"
+            f'exec {self.folder}/nodes/$SLURMD_NODENAME/bin/python "$@"',
+        )
+        for node in cluster.nodes:
+            venv.create(self.folder / "nodes" / node, symlinks=True)
+            if node not in broken:
+                self.mend(node)
+
+    def script(self, name, text):
+        path = self.folder / name
+        path.write_text(f"#!/bin/sh\n{text}\n")
+        path.chmod(0o755)
+        return path
+
+    def mend(self, node):
+        package = self._packages(node) / f"{MODULE}-4.66.dist-info"
+        package.mkdir(exist_ok=True)
+        (package / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {MODULE}\nVersion: 4.66\n")
+        (self._packages(node) / f"{MODULE}.py").touch()
+
+    def _packages(self, node):
+        return next((self.folder / "nodes" / node).glob("lib/python*/site-packages"))
+
+    def submit_array(self, count, seconds, *options):
+        """Each job imports the module, and then works for that long unless `hurry` has been called."""
+        script = (
+            f"echo $SLURM_ARRAY_TASK_ID $SLURMD_NODENAME >> {self._runs}\n"
+            f"{self.python} -c 'import {MODULE}' || exit 1\n"
+            f"[ -e {self._hurry} ] || sleep {seconds}"
+        )
+        return self.slurm.submit(script, f"--array=1-{count}", *options)
+
+    def hurry(self):
+        """Once the broken node is out, nothing more depends on how long the jobs take."""
+        self._hurry.touch()
+
+    def runs(self):
+        """The task and the node of every attempt so far, by the jobs' own account."""
+        return [tuple(line.split()) for line in self._runs.read_text().splitlines()]
+
+    def burned(self, node):
+        return sum(where == node for _, where in self.runs())
+
+    def outcomes(self, array):
+        return [state for task, state in self.slurm.jobs("State").items() if task.startswith(f"{array}_")]
+
+    def wait_for_completion(self, array, count):
+        wait_until(lambda: self.outcomes(array) == ["COMPLETED"] * count, "every job to complete", 420)
+
+    def out_of_service(self):
+        reserved = {node for name, node in self.slurm.reservations().items() if name.startswith("nodewarden")}
+        return reserved | {node for node, state in self.slurm.states().items() if state.startswith("drain")}
+
+    def wait_for_quarantine(self, node):
+        wait_until(lambda: self.slurm.reason(node).startswith("nodewarden:"), f"{node} to be drained", 240)
+
+    def status(self):
+        return report("status", "--state", self.state)
+
+    def standing(self):
+        return {node["node"]: node["state"] for node in self.status()["nodes"]}
+
+    def bundles(self, kind="nodes", archive=None):
+        archive = archive or FolderArchive.beside(self.state)
+        return [load_bundle(archive, name) for name in archive.names(f"evidence/{kind}/")]
+
+    def evidence(self, node, archive=None):
+        bundles = [bundle for bundle in self.bundles(archive=archive) if bundle.node == node]
+        return {name: text for bundle in bundles for name, text in bundle.files.items()}
+
+    def log(self):
+        path = self.folder / "agent.log"
+        return path.read_text() if path.exists() else ""
+
+    def write_settings(self, text="", slurm=""):
+        path = self.folder / "nodewarden.toml"
+        path.write_text(f'{text}\n[slurm]\npython = "{self.python}"\nspool = "spool.db"\n{slurm}\n')
+        return path
+
+    def embedded(self, mode="repair", text="", slurm=""):
+        return self.agent("--state", self.state, "--mode", mode, "--config", self.write_settings(text, slurm))
+
+    @contextmanager
+    def agent(self, *options, command=COMMAND, environment=()):
+        starts = self.log().count("watching hpc")
+        with (self.folder / "agent.log").open("a") as log:
+            process = subprocess.Popen(
+                [*command, "slurm", "run", *map(str, options)],
+                env=os.environ | self.slurm.environment | dict(environment),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=ROOT,
+            )
+        with process:
+            try:
+                wait_until(lambda: self.log().count("watching hpc") > starts or process.poll(), "the agent")
+                assert process.poll() is None, self.log()
+                yield process
+                process.terminate()
+                assert process.wait(60) in (0, -signal.SIGKILL)
+                assert "Traceback" not in self.log()
+            finally:
+                process.kill()
