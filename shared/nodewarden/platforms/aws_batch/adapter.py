@@ -2,15 +2,20 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import partial
 
-from nodewarden.core.actions import Action, Drain, Release, Replace, Requeue
+from nodewarden.core.actions import Action, Drain, NodeAction, Probe, Release, Replace, Requeue
 from nodewarden.documents.events import Document
 from nodewarden.platforms.adapter import Deliver
+from nodewarden.platforms.advice import Advice
+from nodewarden.platforms.aws_batch.advising import advice_on
 from nodewarden.platforms.aws_batch.api import Api
+from nodewarden.platforms.aws_batch.collecting import Collecting
+from nodewarden.platforms.aws_batch.commands import Commands
 from nodewarden.platforms.aws_batch.drains import Drains
 from nodewarden.platforms.aws_batch.memory import Memory, is_unregistered
+from nodewarden.platforms.aws_batch.probes import Probes
+from nodewarden.platforms.aws_batch.replacements import Replacements
 from nodewarden.platforms.aws_batch.resolving import Resolving
 from nodewarden.platforms.aws_batch.sweep import Sweep
 from nodewarden.platforms.platform import ActionFailed, ActionRefused
@@ -18,9 +23,6 @@ from nodewarden.services.cloud import Archive, CloudError
 from nodewarden.settings import Settings
 from nodewarden.settings.aws_batch import POOL_PREFIX
 from nodewarden.stores.store import Store
-
-if TYPE_CHECKING:
-    from nodewarden.platforms.aws_batch.collecting import Collecting
 
 _log = logging.getLogger(__name__)
 
@@ -30,10 +32,13 @@ class AwsBatch:
         self, settings: Settings, store: Store, archive: Callable[[], Archive], clock: Callable[[], float]
     ) -> None:
         assert settings.aws_batch
-        self._settings, self._gate = settings.aws_batch, settings.gate
-        self._store, self._archive, self._clock = store, archive, clock
+        self._settings, self._store, self._clock = settings.aws_batch, store, clock
         self._api, self._memory = Api(settings.aws.region if settings.aws else None), Memory(store)
+        commands = Commands(self._api, settings)
         self._drains = Drains(self._api, self._memory, clock)
+        self._probes = Probes(commands, store, clock)
+        self._collecting = Collecting(self._api, store, archive, commands, clock)
+        self._replacements = Replacements(self._api, self._memory, self._drains, self._collecting, clock)
 
     def serves(self, pool: str) -> bool:
         """A cluster that is no longer watched may still be owed a release."""
@@ -44,8 +49,10 @@ class AwsBatch:
 
     def poll(self, deliver: Deliver, has_time: Callable[[], bool]) -> None:
         sweep = Sweep(self._api, self._memory, self._store, self._settings, self._clock, deliver)
+        parts: list[Callable[[Callable[[], bool]], None]] = [sweep.of_drains, self._collecting.finish_all]
+        parts += [partial(self._probes.finish_all, deliver), sweep.of_troubles, sweep.of_hosts]
         errors = []
-        for part in (sweep.of_drains, self._collecting.finish_all, sweep.of_troubles, sweep.of_hosts):
+        for part in parts:
             try:
                 part(has_time)
             except CloudError as error:
@@ -58,6 +65,13 @@ class AwsBatch:
             return self._perform(action)
         except CloudError as error:
             raise ActionFailed(str(error)) from error
+
+    def held_by_us(self, pool: str) -> list[str]:
+        ours = [claim.node for claim in self._memory.claims.all() if claim.pool == pool and claim.is_ours]
+        return sorted(n for n, found in self._api.describe(pool, ours).items() if found.status == "DRAINING")
+
+    def advice(self, pool: str) -> list[Advice]:
+        return advice_on(pool, self._api, self._settings)
 
     def _perform(self, action: Action) -> bool:
         if isinstance(action, Release):
@@ -72,12 +86,18 @@ class AwsBatch:
         if isinstance(action, Drain):
             return self._drain(action)
         if isinstance(action, Replace):
-            from nodewarden.platforms.aws_batch.replacements import Replacements
-
-            return Replacements(self._api, self._memory, self._drains, self._collecting, self._clock).replace(
-                action
-            )
+            return self._replacements.replace(action)
+        if isinstance(action, Probe):
+            self._probes.start(action, self._instance_of(action))
+            return True
         raise ActionRefused("a container instance is replaced, never rebooted")
+
+    def _instance_of(self, action: NodeAction) -> str:
+        if is_unregistered(action.node):
+            return action.node
+        if (found := self._drains.target(action)) is None:
+            raise ActionRefused("the container instance has gone")
+        return found.instance
 
     def _drain(self, action: Drain) -> bool:
         instance = action.node  # one that has not registered takes no work as it is
@@ -93,11 +113,3 @@ class AwsBatch:
         except CloudError as error:
             _log.warning("the evidence of %s was not saved: %s", action.node, error)
         return True
-
-    @cached_property
-    def _collecting(self) -> "Collecting":
-        # The functions that only take events do not pay for this import.
-        from nodewarden.platforms.aws_batch.collecting import Collecting
-
-        gate = self._gate if self._settings.ssm else None
-        return Collecting(self._api, self._store, self._archive, gate, self._clock)

@@ -15,7 +15,7 @@ from nodewarden.sources.native.aws_batch import Job
 from nodewarden.sources.native.ecs import labels_of
 
 PAGE = 100  # the most that ECS and Batch describe in one call
-CLUSTER_TAG = "nodewarden:cluster"  # on an EC2 instance: where it belongs, and that it may be terminated
+CLUSTER_TAG = "nodewarden-cluster"  # on an EC2 instance: where it belongs, and that it may be terminated
 
 _BATCH_TAG = "AWSBatchServiceTag"
 _HOST_CHECKS = ("ACCELERATED_COMPUTE", "CONTAINER_RUNTIME")

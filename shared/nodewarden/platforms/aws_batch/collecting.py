@@ -1,24 +1,19 @@
 """Saves an instance's console output, and its logs where Systems Manager reaches it."""
 
-import base64
-import gzip
 from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from nodewarden.core.actions import NodeAction
-from nodewarden.core.durations import DAY, HOUR, MINUTE
+from nodewarden.core.durations import DAY, HOUR
 from nodewarden.evidence.bundles import read_collection, save_evidence
-from nodewarden.gate.build import build_gate
-from nodewarden.platforms.aws_batch.api import CLUSTER_TAG, Api
+from nodewarden.platforms.aws_batch.api import Api
+from nodewarden.platforms.aws_batch.commands import Commands
 from nodewarden.services.cloud import Archive, CloudError
-from nodewarden.settings.gate import GateSettings
 from nodewarden.stores.notes import Notes
 from nodewarden.stores.store import Store
 
-_SCRIPT_SECONDS = 60
-_DEADLINE_SECONDS = 3 * MINUTE
 _FRESH_SECONDS = HOUR
 
 # Systems Manager returns the first 24,000 characters. This needs no Python, which ECS's images may lack.
@@ -48,11 +43,10 @@ class Collecting:
         api: Api,
         store: Store,
         archive: Callable[[], Archive],
-        gate: GateSettings | None,
+        commands: Commands,
         clock: Callable[[], float],
     ) -> None:
-        """Without `gate`, nothing is run on an instance."""
-        self._api, self._archive, self._gate, self._clock = api, archive, gate, clock
+        self._api, self._archive, self._commands, self._clock = api, archive, commands, clock
         self._notes = Notes(store, _Collection, "ecs", "collections")
 
     def begin(self, action: NodeAction, instance: str) -> _Collection:
@@ -71,7 +65,7 @@ class Collecting:
             missed["console.txt"] = str(error)
         try:
             for name, script in self._scripts(instance).items():
-                collection.commands[name] = self._api.start_script(instance, script, _SCRIPT_SECONDS)
+                collection.commands[name] = self._commands.start(instance, script)
         except CloudError as error:
             missed["logs"] = str(error)
         self._save(collection, files, missed)
@@ -87,14 +81,11 @@ class Collecting:
                 self._finish(collection)
 
     def _scripts(self, instance: str) -> dict[str, str]:
-        if self._gate is None:
+        if not self._commands.are_on:
             return {}
-        found = self._api.instances([instance]).get(instance)
-        if found is None or CLUSTER_TAG not in found.tags:
-            raise CloudError(f"{instance} lacks the tag {CLUSTER_TAG}, which allows commands on it")
-        packed = base64.b64encode(gzip.compress(build_gate(self._gate).encode(), mtime=0)).decode()
-        run_gate = f"echo {packed} | base64 -d | gunzip | python3 -I - --collect --limit 23000"
-        return {_HOST_FILE: _HOST_SCRIPT, _GATE: run_gate}
+        if obstacle := self._commands.obstacle(instance):
+            raise CloudError(obstacle)
+        return {_HOST_FILE: _HOST_SCRIPT, _GATE: self._commands.gate_script("--collect --limit 23000")}
 
     def _finish(self, collection: _Collection) -> bool:
         if not collection.commands:
@@ -102,15 +93,12 @@ class Collecting:
         files: dict[str, str] = {}
         missed, now = {}, self._clock()
         for name, command in collection.commands.items():
-            try:
-                result, delay = self._api.script_output(collection.instance, command), "it did not answer"
-            except CloudError as error:
-                result, delay = None, str(error)
-            if result is None and now < collection.began_at + _DEADLINE_SECONDS:
+            answer = self._commands.answer(collection.instance, command, now - collection.began_at)
+            if answer is None:
                 return False
-            output, ending = result or ("", delay)
+            output = answer.output
             if not output:
-                missed[name] = f"Systems Manager: {ending}"
+                missed[name] = answer.ending
             elif name == _GATE:
                 collected, not_collected = read_collection(output)
                 files |= collected

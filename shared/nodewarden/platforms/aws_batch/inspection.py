@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from math import inf
 
 from nodewarden.core.durations import MINUTE
 from nodewarden.platforms.adapter import Deliver
 from nodewarden.platforms.aws_batch.api import Api
 from nodewarden.platforms.aws_batch.memory import Claim, Host, Memory, is_unregistered
-from nodewarden.platforms.aws_batch.observing import AWAY, Observation
+from nodewarden.platforms.aws_batch.observing import AWAY, UNREGISTERED, Observation
 from nodewarden.settings.aws_batch import AwsBatchSettings
 
 
@@ -73,8 +74,10 @@ class Inspection:
         """A silent machine is no fault if it has been switched off, or works under another registration."""
         patience = self._settings.recover_within_minutes * MINUTE
         due = [each for each in seen if each.is_due(patience)]
-        silent = [each for each in due if each.host.fault == AWAY and each.host.instance.startswith("i-")]
-        silent += [each for each in seen if each.host.state == "unregistered"]
+        faulty = [each for each in seen if each in due or each.host.reported_at > -inf]
+        silent = [
+            e for e in faulty if e.host.fault in (AWAY, UNREGISTERED) and e.host.instance.startswith("i-")
+        ]
         instances = self._api.instances([each.host.instance for each in silent])
         working = self._working() if silent else {}
         for each in silent:

@@ -13,6 +13,7 @@ from nodewarden.platforms.aws_batch.memory import Claim, Host
 AWAY = "the ECS agent stays disconnected"
 UNREGISTERED = "the instance has not registered with its cluster"
 
+_CHECK_NAMES = {AWAY: "ecs-agent-connected", UNREGISTERED: "ecs-registered"}
 _REPEAT_SECONDS = 30 * MINUTE  # a quarantine is renewed only for a failure seen since it began
 
 
@@ -40,7 +41,7 @@ class Observation:
 
     def report_fault(self) -> None:
         self.host = replace(self.host, reported_at=self._now)
-        self._tell_checks("fail", self.host.fault)
+        self._tell_checks("fail")
 
     def leave(self, reason: str, *, for_good: bool = True) -> None:
         """The event names no instance, as the machine may live on under another registration."""
@@ -73,7 +74,7 @@ class Observation:
         is_reported = host.reported_at > -inf
         if not fault:
             if is_reported:
-                self._tell_checks("pass", "")
+                self._tell_checks("pass")
             self.host = replace(host, fault="", fault_since=inf, fault_version=0, reported_at=-inf)
         elif is_reported:
             self.host = replace(host, fault=fault)
@@ -81,8 +82,9 @@ class Observation:
         elif fault != host.fault or (fault == AWAY and found.version != host.fault_version):
             self.host = replace(host, fault=fault, fault_since=self._now, fault_version=found.version)
 
-    def _tell_checks(self, result: str, detail: str) -> None:
-        checks = [{"name": "ecs", "result": result, "detail": detail}]
+    def _tell_checks(self, result: str) -> None:
+        check = {"name": _CHECK_NAMES.get(self.host.fault, "ecs-health"), "result": result}
+        checks = [check | {"detail": self.host.fault} if result == "fail" else check]
         self._tell("node.checked", {"checks": {"result": result, "enforced": True, "checks": checks}})
 
     def _tell(self, kind: str, facts: Document | None = None, at: float | None = None) -> None:

@@ -114,7 +114,8 @@ def _of_task(task: _Task, at: float) -> list[Document]:
     run = Run(ECS, host, _facts(task, definition), f"Task definition {definition}")
     if task.last_status == "RUNNING":
         return run.started(task.started_at or at)
-    return run.ended(task.started_at, task.execution_stopped_at or task.stopped_at or at, _ending(task))
+    events = run.ended(task.started_at, task.execution_stopped_at or task.stopped_at or at, _ending(task))
+    return events[:1] if "job" in run.facts else events  # Batch's event says the rest, in its own terms
 
 
 def _facts(task: _Task, definition: str) -> Document:
