@@ -7,7 +7,7 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodewarden.core.actions import Action, Requeue
+from nodewarden.core.actions import Action, Release, Requeue
 from nodewarden.core.budget import Budget
 from nodewarden.core.decisions import Decision
 from nodewarden.core.durations import DAY, MINUTE

@@ -16,6 +16,7 @@ from nodewarden.core.policy import Policy
 from nodewarden.settings import Settings
 from nodewarden.stores.keys import part
 from nodewarden.stores.ledger import Ledger
+from nodewarden.stores.pauses import in_force
 from nodewarden.stores.store import Key, Store
 
 ARRIVAL_REMINDERS = "launches|due|arrivals"
@@ -45,8 +46,9 @@ class LaunchBook:
     def ledger(self) -> Ledger:
         return Ledger(self.store)
 
-    def policy(self, pool: str) -> Policy:
-        return self.settings.policy(pool) if pool else self.settings.default_policy
+    def policy(self, pool: str, now: float) -> Policy:
+        policy = self.settings.policy(pool) if pool else self.settings.default_policy
+        return in_force(self.store, policy, pool, now)
 
     def deployment(self) -> str:
         """The id in the tags. Without one in the settings, it is made when first needed."""
@@ -65,6 +67,11 @@ class LaunchBook:
 
     def launches(self) -> list[Launch]:
         return self.ledger.all(_LAUNCHES, Launch)
+
+    def due_launches(self, now: float) -> list[Launch]:
+        """Those that await a look, as every pending one does. It reads no others."""
+        reminders = (due for s in self.scopes() for due in self.due(reminders_of(s.provider, s.name), now))
+        return list(filter(None, map(self.launch, dict.fromkeys(due.subject for due in reminders))))
 
     def open(self, launch: Launch, now: float) -> Launch:
         """Stores a new launch where the sweep will find it. Returns the one that has its request id."""
