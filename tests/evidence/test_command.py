@@ -1,3 +1,4 @@
+import os
 import random
 
 from nodewarden.evidence.bundles import read_collection
@@ -26,6 +27,7 @@ def test_a_node_that_lacked_a_library_can_be_told_from_the_others_after_it_is_go
     node.write("/var/log/cloud-init-output.log", "GET https://a/x?sig=hunter2 failed\n")
     node.write("/var/log/slurmd.log", "registered\n")
     node.path("/var/log/cloud-init.log").symlink_to(node.write("/opt/private", "hunter2"))
+    os.lchown(node.path("/var/log/cloud-init.log"), 65534, 65534)
     node.gate("--wrap", "setup", "bash", "-c", "no-pip install tqdm; echo finished")
     node.gate("--admit")
     files, missed = collected(node)

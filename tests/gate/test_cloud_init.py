@@ -7,6 +7,7 @@ import pytest
 from tests.gate.node import GATE
 
 BOOT = "Cloud-init v. 23.1 running 'init' at Mon, 05 Jan 2026 09:00:00 +0000. Up 9.1 seconds.\n"
+LOCKED = "E: Could not get lock /var/lib/dpkg/lock-frontend. It is held by process 911\n"
 NO_TQDM = "ERROR: No matching distribution found for tqdm>=4\n"
 
 
@@ -18,9 +19,14 @@ def booted(node, final=None, output="", log="", finished=True):
         "modules-final": stage | (final or {}),
         "stage": None if finished else "modules-final",
     }
-    node.write("/run/cloud-init/status.json", json.dumps({"v1": status}))
-    if finished:
-        node.write("/run/cloud-init/result.json", json.dumps({"v1": {"errors": []}}))
+    node.path("/run/cloud-init").mkdir(exist_ok=True)
+    for name, content in {
+        "status.json": status,
+        **({"result.json": {"errors": []}} if finished else {}),
+    }.items():
+        kept = node.write(f"/var/lib/cloud/data/{name}", json.dumps({"v1": content}))
+        node.path(f"/run/cloud-init/{name}").unlink(missing_ok=True)
+        node.path(f"/run/cloud-init/{name}").symlink_to(f"../..{kept}")
     node.write("/var/log/cloud-init-output.log", BOOT + output)
     node.write("/var/log/cloud-init.log", f"2026-01-05 09:00:00,1 - util.py[DEBUG]: {BOOT}{log}")
 
@@ -43,6 +49,8 @@ def checked(node):
         ({"output": "/var/lib/cloud/instance/scripts/runcmd: 4: pip3: not found\n"}, "fail", "pip3"),
         ({"output": f"{NO_TQDM}Successfully installed rich-13.0 tqdm-4.66.1\n"}, "pass", "done"),
         ({"output": f"{NO_TQDM}Successfully installed tqdm-extras-1.0\n"}, "fail", "tqdm"),
+        ({"output": LOCKED}, "fail", "lock"),
+        ({"output": f"{LOCKED}0 upgraded, 1 newly installed, 0 to remove\n"}, "pass", "done"),
         ({"output": NO_TQDM + BOOT}, "pass", "done"),
         ({"output": json.dumps({"gate": 1, "detail": NO_TQDM})}, "pass", "done"),
         ({"log": "09:00:09,1 - util.py[WARNING]: Failed to install packages: ['git']\n"}, "fail", "git"),

@@ -61,7 +61,12 @@ def install(cluster, node, **settings):
 def boot(cluster, node):
     cluster.start_node(node, "-b")
     wait_until((cluster.folder / node / "previous-ran").exists, "the health check that was there before")
-    wait_until(lambda: "SlurmdStartTime=None" not in cluster.run("scontrol", "show", "node", node), node)
+
+    def has_registered():
+        shown = cluster.run("scontrol", "show", "node", node)
+        return not any(word in shown for word in ("SlurmdStartTime=None", "POWERING_UP", "+DOWN", "=DOWN"))
+
+    wait_until(has_registered, f"{node} to register")
 
 
 def next_interval(cluster, node):

@@ -71,6 +71,10 @@ def test_a_script_that_never_ran_here_fails_though_the_image_holds_another_machi
     assert [script["started_at"] for script in report["scripts"]] == [None]
 
 
+def test_the_scripts_arguments_are_its_own(node):
+    assert wrapped(node, 'echo "$@"', "--l", "--", "-h", "--wrap").stdout == "--l -- -h --wrap\n"
+
+
 def test_a_script_that_cannot_start_is_recorded(node):
     node.gate("--wrap", "setup", "/opt/nowhere", status=127)
     assert node.report()["scripts"][0]["output"] == "/opt/nowhere: No such file or directory"

@@ -24,8 +24,18 @@ _FAILED_MODULE = re.compile(
 _FAILED_INSTALL = re.compile(
     r"(?:(?:ERROR: )?No matching distribution found for|E: Unable to locate package|E: Package"
     r"|Error: Unable to find a match:|No package(?= \S{1,100} available)) '?([\w.+-]+)"
-    r"|ERROR: Could not install packages|error: externally-managed-environment"
     r"|/var/lib/cloud/\S{1,200}: (?:line )?\d+: \S{1,200}: (?:command )?not found"
+)
+# These name no package, so the tool's next run that gets further is taken for the retry.
+_TOOL_TROUBLES = (
+    (
+        re.compile(r"ERROR: Could not install packages|error: externally-managed-environment"),
+        re.compile(r"Successfully installed"),
+    ),
+    (
+        re.compile(r"E: (?:Could not get lock|Unable to fetch some archives|Sub-process \S{1,50} returned)"),
+        re.compile(r"\d{1,9} upgraded, "),
+    ),
 )
 _INSTALLED = re.compile(r" {0,8}(?:Successfully installed|Setting up|Installing {1,20}:) ")
 
@@ -76,6 +86,11 @@ def _failed_installs(lines: List[str]) -> List[str]:
         elif failed and _INSTALLED.match(line):
             for word in line.split():
                 failed.pop(_package_key(re.split(r"-\d|:", word)[0]), None)
+        for trouble, retry in _TOOL_TROUBLES:
+            if trouble.match(line):
+                failed[trouble.pattern] = line
+            elif retry.match(line):
+                failed.pop(trouble.pattern, None)
     return list(failed.values())
 
 

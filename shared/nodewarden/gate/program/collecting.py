@@ -9,7 +9,13 @@ from pathlib import Path
 from typing import Callable, Dict, Optional
 
 from nodewarden.gate.program.folder import Record, recall, this_boot
-from nodewarden.gate.program.inventory import mount_list, python_packages, system_facts, system_packages
+from nodewarden.gate.program.inventory import (
+    PASSING_MOUNTS,
+    mount_list,
+    python_packages,
+    system_facts,
+    system_packages,
+)
 from nodewarden.gate.program.report import REPORT_FILE, shown
 from nodewarden.gate.program.scripts import wrapped_scripts
 from nodewarden.gate.program.sizes import INVENTORY, fair_shares
@@ -43,7 +49,7 @@ _PLATFORM_LOGS = (
     "opt/cycle/jetpack/logs/chef-client.log",
     "opt/cycle/jetpack/logs/cluster-init/*/*/scripts/*.out",
 )
-_NOT_DISKS = {"proc", "sysfs", "devpts", "devtmpfs", "cgroup", "cgroup2", "autofs", "squashfs", "nsfs"}
+_NOT_DISKS = {"proc", "sysfs", "devtmpfs", "autofs", "squashfs"}
 
 
 def collect(settings: Record, limit: Optional[int]) -> Record:
@@ -54,7 +60,7 @@ def collect(settings: Record, limit: Optional[int]) -> Record:
         sources.update({"logs" + readable(path): partial(read_end, path) for path in answer.value or []})
     jobs = {name: partial(_redacted, read) for name, read in sources.items()}
     disks = [path for path, kind in mounted().items() if kind not in _NOT_DISKS]
-    disks = sorted(path for path in disks if not path.startswith(("/proc/", "/sys/", "/run/", "/var/lib/")))
+    disks = sorted(path for path in disks if not PASSING_MOUNTS.match(path))
     # Each disk has a worker, so one that hangs costs only its own line.
     answers = side_by_side({**jobs, **{path: partial(_usage, path) for path in disks[:_MOST_DISKS]}}, seconds)
     files = {name: answers[name].value for name in jobs if not answers[name].error}

@@ -26,7 +26,7 @@ for name in sorted(found):
 """
 
 # These come and go with sessions, jobs and containers.
-_PASSING_MOUNTS = re.compile(r"/(?:proc|sys|dev|run|snap|var/lib/(?:docker|containers|kubelet))/")
+PASSING_MOUNTS = re.compile(r"/(?!dev/shm$)(?:proc|sys|dev|run|snap|var/lib/(?:docker|containers|kubelet))/")
 
 
 def _as_lines(values: Dict[str, str]) -> str:
@@ -51,7 +51,7 @@ def system_packages() -> str:
 
 
 def mount_list() -> str:
-    return _as_lines({path: kind for path, kind in mounted().items() if not _PASSING_MOUNTS.match(path)})
+    return _as_lines({path: kind for path, kind in mounted().items() if not PASSING_MOUNTS.match(path)})
 
 
 def system_facts() -> str:

@@ -38,12 +38,13 @@ def _options(arguments: List[str]) -> argparse.Namespace:
     mode("--last", action="store_true", help="print the report that was left in this boot")
     mode("--collect", action="store_true", help="print evidence, as JSON")
     mode(
-        "--wrap", nargs=argparse.REMAINDER, help="NAME SCRIPT [ARGUMENT ...]: run a boot script and record it"
+        "--wrap", nargs=2, metavar=("NAME", "SCRIPT"), help="run a script, with any arguments, and record it"
     )
     parser.add_argument("--limit", type=int, metavar="BYTES", help="compress and cut the evidence to fit")
-    options = parser.parse_args(arguments)
-    if options.wrap is not None and len(options.wrap) < 2:
-        parser.error("--wrap needs a name and a script")
+    # What follows the script is for the script, however much it looks like one of these.
+    own = 3 if arguments[:1] == ["--wrap"] else len(arguments)
+    options = parser.parse_args(arguments[:own])
+    options.script_arguments = arguments[own:]
     if options.limit is not None and (not options.collect or options.limit < 1000):
         parser.error("--limit goes with --collect, and is at least 1000")
     return options
@@ -58,7 +59,7 @@ def main(settings: Record, arguments: List[str]) -> int:
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
     if options.wrap:
-        name, *command = options.wrap
+        name, *command = options.wrap + options.script_arguments
         return run_unwrapped(command) if switched_off(settings) else wrap(name, command)
     if options.collect:
         print(json.dumps(collect(settings, options.limit)))

@@ -19,7 +19,7 @@ _SCRIPT_CHARACTERS = 2000
 
 
 def node_name() -> str:
-    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
 
 
 def report_of(findings: List[Record], enforced: bool = False, scripts: Sequence[Record] = ()) -> Record:

@@ -76,7 +76,9 @@ def output_of(*command: str) -> str:
 
 
 def read_end(path: str, size: int = _OUTPUT_BYTES) -> str:
-    """Follows no link at the path's end: a log's folder may belong to someone other than root."""
+    """Follows only root's links, such as cloud-init's: a log's folder may belong to someone else."""
+    if Path(path).is_symlink() and not Path(path).lstat().st_uid:
+        path = str(Path(path).parent / os.readlink(path))
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         about = os.fstat(file.fileno())
         if not stat.S_ISREG(about.st_mode):

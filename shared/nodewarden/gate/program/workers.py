@@ -17,6 +17,8 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional
 _MOST_AT_ONCE = 64
 _SECONDS_TO_DIE = 0.5
 
+_unreaped: List[int] = []  # a wrapped script can run for hours, and each of its saves has a worker
+
 
 class Answer(NamedTuple):
     value: Any = None
@@ -48,6 +50,7 @@ class _Worker:
         for kill in (os.killpg, os.kill):  # it may not have its own group yet
             with suppress(OSError):
                 kill(self.pid, signal.SIGKILL)
+        _unreaped[:] = [pid for pid in [*_unreaped, self.pid] if not os.waitpid(pid, os.WNOHANG)[0]]
 
 
 def _work(job: Callable[[], Any], pipe: int, seconds: float) -> None:
