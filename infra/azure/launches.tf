@@ -1,7 +1,125 @@
+variable "launches" {
+  description = "Where virtual machines are followed, and what the sweep may do about them. See docs/launches.md."
+  type = object({
+    resource_groups      = optional(set(string), []) # of this subscription, by name
+    health_events        = optional(bool, false)     # a subscription can have only one topic for these
+    cyclecloud_events    = optional(bool, false)
+    cyclecloud_url       = optional(string)
+    retry_creates        = optional(bool, false) # in repair mode, the sweep may create machines
+    settle_seconds       = optional(number)
+    give_up_minutes      = optional(number)
+    ready_within_minutes = optional(number)
+  })
+  default  = {}
+  nullable = false
+
+  validation {
+    condition     = alltrue([for name in var.launches.resource_groups : can(regex("^[\\w.()-]{0,89}[\\w()-]$", name))])
+    error_message = "Give each of resource_groups by its name, not its id."
+  }
+
+  validation {
+    condition     = can(regex("^https://[^\\s@?#]+$", coalesce(var.launches.cyclecloud_url, "https://unset")))
+    error_message = "cyclecloud_url must begin with https://, and hold no user name or password."
+  }
+
+  validation {
+    condition = alltrue([
+      for name, most in { settle_seconds = 3600, give_up_minutes = 1440, ready_within_minutes = 1440 } :
+      coalesce(var.launches[name], 1) > 0 && coalesce(var.launches[name], 1) <= most
+    ])
+    error_message = "settle_seconds must be above zero and at most an hour, and the minutes at most a day."
+  }
+}
+
 locals {
-  launch_settings      = ""
-  launch_app_settings  = {}
-  launch_grants        = {}
-  launch_system_topics = {}
-  launch_subscriptions = {}
+  launch_lines = concat(
+    [for line in ["retry_creates = true"] : line if var.launches.retry_creates],
+    [
+      for name in ["cyclecloud_url", "settle_seconds", "give_up_minutes", "ready_within_minutes"] :
+      "${name} = ${jsonencode(var.launches[name])}" if var.launches[name] != null
+    ],
+  )
+  launch_settings     = length(local.launch_lines) == 0 ? "" : join("\n", concat(["[launches]"], local.launch_lines))
+  launch_app_settings = {}
+
+  # A group's name may hold characters that a topic's may not.
+  launch_groups    = { for name in var.launches.resource_groups : "vms-${substr(sha256(lower(name)), 0, 8)}" => name }
+  launch_group_ids = { for key, name in local.launch_groups : key => "${local.subscription_id}/resourceGroups/${name}" }
+
+  launch_system_topics = merge(
+    {
+      for key, name in local.launch_groups :
+      key => { resource_group_name = name, source_id = local.launch_group_ids[key], topic_type = "Microsoft.Resources.ResourceGroups" }
+    },
+    {
+      for key in ["health"] : key => {
+        resource_group_name = var.resource_group.name
+        source_id           = local.subscription_id
+        topic_type          = "Microsoft.ResourceNotifications.HealthResources"
+      } if var.launches.health_events
+    },
+  )
+
+  machines = "Microsoft.Compute/virtualMachines"
+
+  launch_subscriptions = merge(
+    {
+      # Filtering on the operation keeps out tag writes, extensions and every other kind of resource.
+      for key in keys(local.launch_groups) : "${key}-writes" => {
+        topic     = key
+        function  = "instance_created"
+        types     = [for result in ["Success", "Failure", "Cancel"] : "Microsoft.Resources.ResourceWrite${result}"]
+        string_in = { "data.operationName" = ["${local.machines}/write"] }
+      }
+    },
+    {
+      for key in keys(local.launch_groups) : "${key}-ends" => {
+        topic     = key
+        function  = "node_ready"
+        types     = ["Microsoft.Resources.ResourceDeleteSuccess", "Microsoft.Resources.ResourceActionSuccess"]
+        string_in = { "data.operationName" = [for end in ["delete", "deallocate/action", "powerOff/action"] : "${local.machines}/${end}"] }
+      }
+    },
+    {
+      for key in ["health"] : key => {
+        topic    = key
+        function = "node_ready"
+        types    = [for kind in ["AvailabilityStatusChanged", "ResourceAnnotated"] : "Microsoft.ResourceNotifications.HealthResources.${kind}"]
+      } if var.launches.health_events
+    },
+    {
+      for key, route in {
+        cyclecloud-added  = { function = "instance_created", kinds = ["Added"], statuses = ["Succeeded"] }
+        cyclecloud-failed = { function = "instance_created", kinds = ["Created", "Started"], statuses = ["Failed"] }
+        cyclecloud-nodes  = { function = "node_ready", kinds = ["Created", "Started", "Deallocated", "Terminated"], statuses = ["Succeeded"] }
+        } : key => {
+        topic     = "eventgrid"
+        function  = route.function
+        types     = [for kind in route.kinds : "Microsoft.CycleCloud.Node${kind}"]
+        string_in = { "data.status" = route.statuses }
+      } if var.launches.cyclecloud_events
+    },
+  )
+
+  # Azure cannot make a right to delete depend on a tag, so these reach no further than the named groups.
+  launch_deletes = ["${local.machines}/delete", "Microsoft.Compute/disks/delete", "Microsoft.Network/networkInterfaces/delete"]
+  launch_creates = [
+    "${local.machines}/write",
+    "Microsoft.Compute/disks/write",
+    "Microsoft.Network/networkInterfaces/join/action",
+    "Microsoft.Network/networkInterfaces/write",
+  ]
+
+  launch_grants = {
+    functions-machines = {
+      who    = "functions"
+      scopes = local.launch_group_ids
+      actions = concat(
+        ["${local.machines}/read", "${local.machines}/instanceView/read"],
+        [for right in local.launch_deletes : right if var.mode == "repair"],
+        [for right in local.launch_creates : right if var.mode == "repair" && var.launches.retry_creates],
+      )
+    }
+  }
 }

@@ -91,7 +91,9 @@ class CycleCloud:
     def _conflict(self, problem: Problem, mark: Mark) -> CallFailed:
         """409 answers both a repeated request id and bad input. Only the first has left an operation."""
         try:
-            is_repeat = bool(self._call("GET", "operations/", params={"request_id": mark.token}))
+            is_repeat = bool(
+                self._call("GET", "operations/", expected=list, params={"request_id": mark.token})
+            )
         except CallFailed as error:
             if error.problem.cause != "throttled":
                 error.problem = Problem("unknown", problem.message)
@@ -105,9 +107,12 @@ class CycleCloud:
             if error.status == 404:
                 return []
             raise
-        if not (isinstance(answer, dict) and isinstance(answer.get("nodes"), list)):
+        nodes = answer.get("nodes")
+        if not (
+            isinstance(nodes, list) and all(isinstance(node, dict) and node.get("NodeId") for node in nodes)
+        ):
             raise CallFailed(Problem("unknown", "CycleCloud's answer holds no list of nodes"))
-        return list(answer["nodes"])
+        return nodes
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
         url = f"{self._url}/{path}"

@@ -24,7 +24,7 @@ from nodewarden.core.launches.marks import DEPLOYMENT_TAG, REQUEST_TAG, Mark
 from nodewarden.settings import SettingsError
 from nodewarden.sources.launch_errors import problem_of
 
-_CONFIG = Config(
+CONFIG = Config(
     connect_timeout=CONNECT_SECONDS,
     read_timeout=READ_SECONDS,
     retries={"mode": "standard", "total_max_attempts": 1},
@@ -45,7 +45,7 @@ def default_region() -> str:
 
 def connect(region: str) -> "Ec2":
     with _setting_up():
-        return Ec2(boto3.Session().client("ec2", region_name=region, config=_CONFIG))
+        return Ec2(boto3.Session().client("ec2", region_name=region, config=CONFIG))
 
 
 class Ec2:

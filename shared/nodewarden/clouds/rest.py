@@ -18,14 +18,21 @@ class Rejected(CallFailed):
         self.status = reply.status_code
 
 
-def call(session: requests.Session, method: str, url: str, complaint: Complaint, **options: Any) -> Any:
+def call(
+    session: requests.Session,
+    method: str,
+    url: str,
+    complaint: Complaint,
+    expected: type = dict,
+    **options: Any,
+) -> Any:
     """Returns the answer's JSON."""
     try:
         reply = session.request(
             method, url, timeout=(CONNECT_SECONDS, READ_SECONDS), allow_redirects=False, **options
         )
         if 200 <= reply.status_code < 300:
-            return reply.json()
+            return _sound(reply.json(), expected)
     except requests.exceptions.SSLError as error:
         cause = getattr(error.args[0], "reason", error) if error.args else error
         is_untrusted = "CERTIFICATE_VERIFY_FAILED" in str(cause)
@@ -39,3 +46,9 @@ def call(session: requests.Session, method: str, url: str, complaint: Complaint,
     except (ValueError, LookupError, TypeError, AttributeError):
         code, message = "", reply.text or f"HTTP {reply.status_code}"
     raise Rejected(problem_of(code, message, reply.status_code), reply)
+
+
+def _sound(answer: Any, expected: type) -> Any:
+    if not isinstance(answer, expected):
+        raise CallFailed(Problem("unknown", "the answer is not of the documented form"))
+    return answer

@@ -33,5 +33,5 @@ def packed(text: bytes) -> bytes:
     return b"" if len(data) > _KEPT_BYTES or _SECRET_FIELDS.search(text) else data
 
 
-def unpacked(data: bytes) -> Spec | None:
-    return json.loads(zlib.decompress(data)) if data else None
+def unpacked(data: bytes) -> Spec:
+    return dict(json.loads(zlib.decompress(data)))

@@ -13,6 +13,7 @@ from nodewarden.core.launches.instances import Problem, Provider, Reply
 from nodewarden.core.launches.looks import Look
 from nodewarden.core.launches.marks import mark_of
 from nodewarden.core.launches.records import Launch, Verdict
+from nodewarden.core.policy import Policy
 from nodewarden.engine.launch_book import LaunchBook
 from nodewarden.launches.nodes import last_sign
 
@@ -41,16 +42,23 @@ class Steps:
             return launch
         look = self._look(launch)
         now = look.at if look else self.clock()
-        after = self._decided(launch, look, now, can_send=spec is not None)
+        policy, patience = self.book.policy(launch.pool, now), self.book.patience
+        after = launch
+        if after.state == "pending" and look:
+            after = settling.with_look(after, look, patience, can_send=spec is not None)
+        elif after.state == "pending" and self.trouble:
+            after = settling.with_failed_look(after, self.trouble, now, patience)
+        if after.state != "pending" and look:
+            after = watching.with_look(after, look, patience, policy)
         sends = (
             bool(spec) and settling.may_send(after, now) and not self.is_quiet(launch.provider, launch.scope)
         )
-        doomed = self._doomed(after, look) if look and may_delete else None
+        doomed = self._doomed(after, look, policy) if look and may_delete else None
         if sends:
             after = settling.sending(after, now)
         if doomed:
             after = watching.with_try(after, doomed, now)
-        after = self._scheduled(after, now)
+        after = replace(after, look_at=watching.next_look_at(after, now, patience, policy))
         # If someone else has moved the launch on meanwhile, this look is older than what they know.
         if not self.book.swap(launch, after, now):
             return self.book.launch(launch.request) or launch
@@ -83,20 +91,6 @@ class Steps:
         signs = {each.id: last_sign(ledger, each.id, launch.pool, launch.node or each.node) for each in found}
         return Look(self.clock(), tuple(found), {name: at for name, at in signs.items() if at is not None})
 
-    def _decided(self, launch: Launch, look: Look | None, now: float, *, can_send: bool) -> Launch:
-        patience = self.book.patience
-        if launch.state == "pending" and look:
-            launch = settling.with_look(launch, look, patience, can_send=can_send)
-        elif launch.state == "pending" and self.trouble:
-            launch = settling.with_failed_look(launch, self.trouble, now, patience)
-        if launch.state != "pending" and look:
-            launch = watching.with_look(launch, look, patience, self.book.policy(launch.pool))
-        return launch
-
-    def _scheduled(self, launch: Launch, now: float) -> Launch:
-        policy = self.book.policy(launch.pool)
-        return replace(launch, look_at=watching.next_look_at(launch, now, self.book.patience, policy))
-
     def _send(self, sent: Launch, spec: Spec) -> Launch:
         self.deeds.append(
             Deed("create", sent.request, "", f"call {sent.sends} of at most {settling.MAX_SENDS}")
@@ -111,8 +105,7 @@ class Steps:
         now = self.clock()
         return self.book.update(sent, lambda known: settling.with_reply(known, sent, reply, now), now)
 
-    def _doomed(self, launch: Launch, look: Look) -> Verdict | None:
-        policy = self.book.policy(launch.pool)
+    def _doomed(self, launch: Launch, look: Look, policy: Policy) -> Verdict | None:
         verdict = watching.due_deletion(launch, look, self.book.patience, policy)
         if verdict is None or verdict.tries:
             return verdict

@@ -76,8 +76,15 @@ class Sweep:
 
     def _spec_to_send(self, launch: Launch) -> Spec | None:
         """The sweep finishes a caller's request only where it may act, and while the request is fresh."""
-        is_fresh = self._clock() < launch.requested_at + self._book.patience.give_up_seconds
-        return unpacked(launch.spec) if is_fresh and self._book.policy(launch.pool).repairs else None
+        settings, now = self._book.settings, self._clock()
+        is_allowed = settings.launches.retry_creates
+        if is_allowed is None:
+            is_allowed = not (settings.aws or settings.azure)  # functions have no such right unless given it
+        if not (
+            launch.spec and is_allowed and now < launch.requested_at + self._book.patience.give_up_seconds
+        ):
+            return None
+        return unpacked(launch.spec) if self._book.policy(launch.pool, now).repairs else None
 
     def _survey(self, scope: Scope) -> None:
         """Compares what carries our tag with the records. This finds what came too late for the watch."""

@@ -12,6 +12,7 @@ class LaunchSettings(Table):
     # Azure reports that a boot has timed out after some 20 minutes, and the machine may yet come up.
     give_up_minutes: Annotated[Positive, Field(le=24 * 60)] = 45
     ready_within_minutes: Annotated[Positive, Field(le=24 * 60)] = 30
+    retry_creates: bool | None = None
     # The password goes with every call, so plain HTTP will not do.
     cyclecloud_url: Annotated[str, Field(pattern=r"^https://[^\s@?#]+$")] | None = None
     cyclecloud_ca_file: Text | None = None

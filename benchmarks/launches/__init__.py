@@ -1,0 +1,1 @@
+"""Fake clouds that misbehave, behind the real SDKs, and the strategies that are scored against them."""

@@ -1,0 +1,141 @@
+"""Azure: a PUT creates or overwrites, fails long after it was accepted, and a delete leaves the parts."""
+
+import json
+
+from benchmarks.launches.fake import NAME, STOCK_OUTS, FakeCloud, path_and_query
+from benchmarks.launches.world import DELETING_SECONDS, Machine
+from tests.azure.serving import Reply, Request, json_reply
+
+SUBSCRIPTION = "00000000-0000-0000-0000-000000000001"
+PROVIDERS = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/Compute/providers"
+MACHINES = f"{PROVIDERS}/Microsoft.Compute/virtualMachines"
+
+_RESERVED_SECONDS = 180  # an interface stays reserved for its machine
+_NO_CAPACITY = "Allocation failed. There is not enough capacity for this size in the region."
+
+
+class FakeAzure(FakeCloud):
+    provider, scope = "azure", f"{SUBSCRIPTION}/compute"
+    spec = {
+        "name": NAME,
+        "location": "westeurope",
+        "properties": {
+            "hardwareProfile": {"vmSize": "Standard_F2s_v2"},
+            "storageProfile": {
+                "osDisk": {"createOption": "FromImage"},
+                "dataDisks": [{"lun": 0, "createOption": "Empty", "diskSizeGB": 64}],
+            },
+            "networkProfile": {
+                "networkInterfaces": [{"id": f"{PROVIDERS}/Microsoft.Network/networkInterfaces/{NAME}"}]
+            },
+        },
+    }
+
+    @property
+    def parts(self) -> dict[str, Machine]:
+        """Each disk and interface, with the machine that last held it."""
+        return self.world.memory.setdefault("parts", {})
+
+    def leftovers(self) -> list[str]:
+        return [
+            part
+            for part, machine in self.parts.items()
+            if machine not in self.world.existing() and machine.deleted_at <= self.world.now
+        ]
+
+    def id_of(self, machine: Machine) -> str:
+        return f"{MACHINES}/{machine.name}"
+
+    def kind_of(self, request: Request) -> str:
+        return {"PUT": "create", "GET": "read", "DELETE": "delete"}[request.method]
+
+    def create(self, request: Request, fault: str | None) -> Reply:
+        name, body = path_and_query(request)[0].rpartition("/")[2], json.loads(request.body)
+        if holder := self.world.named(name):
+            if request.headers.get("If-None-Match") == "*":
+                return self.error(412, "PreconditionFailed", "The resource exists.")
+            self.world.touch(holder)
+            holder.tags = body.get("tags", {})
+            if holder.state(self.world.now) == "failed" and not fault:  # a PUT tries the allocation again
+                holder.fate, holder.up_at = "alive", self.world.now + 10
+            return self._accepted(200, holder)
+        if not body["properties"]["hardwareProfile"]["vmSize"].startswith("Standard_"):
+            return self.error(400, "InvalidParameter", "The value of vmSize is not valid.")
+        if fault == "quota":
+            return self.error(409, "OperationNotAllowed", "It would exceed the Total Regional Cores quota.")
+        if fault != "stock_out":
+            machine = self.world.add(name, body.get("tags", {}), "", fault, boot=10)
+            self._attach(machine, body)
+        return (
+            self.error(409, "AllocationFailed", _NO_CAPACITY)
+            if fault in STOCK_OUTS
+            else self._accepted(201, machine)
+        )
+
+    def read(self, request: Request) -> Reply:
+        (path, query), world = path_and_query(request), self.world
+        name = path.rpartition("/")[2]
+        if path.startswith("/operations/"):
+            state = next(m for m in world.machines if m.serial == name).state(world.now)
+            status = {"creating": "InProgress", "alive": "Succeeded"}.get(state, "Failed")
+            return json_reply(200, {"status": status})
+        if name == "virtualMachines":
+            machines, token = world.page(world.visible(world.existing()), query.get("page"))
+            more = {"nextLink": f"{self.url}{path}?page={token}"} if token else {}
+            return json_reply(200, {"value": [self._shown(m, False) for m in machines], **more})
+        if (machine := world.named(name)) and world.visible([machine]):
+            return json_reply(200, self._shown(machine, query.get("$expand") == "instanceView"))
+        return self.error(404, "ResourceNotFound", f"The resource {name} was not found.")
+
+    def delete(self, request: Request) -> Reply:
+        path, now = path_and_query(request)[0], self.world.now
+        if "/virtualMachines/" in path:
+            if machine := self.world.named(path.rpartition("/")[2]):
+                self.world.delete(machine)
+            return Reply(202 if machine else 204)
+        if not (holder := self.parts.get(path)):
+            return Reply(204)
+        if holder in self.world.existing():
+            return self.error(409, "OperationNotAllowed", "It is attached to a machine.")
+        if "networkInterfaces" in path and now < holder.deleted_at + DELETING_SECONDS + _RESERVED_SECONDS:
+            return self.error(400, "NicReservedForAnotherVm", "It is reserved for a machine for 180 seconds.")
+        del self.parts[path]
+        return Reply(202)
+
+    def error(self, status: int, code: str, message: str) -> Reply:
+        return json_reply(status, {"error": {"code": code, "message": message}})
+
+    def _attach(self, machine: Machine, body: dict) -> None:
+        machine.body, storage = body, body["properties"]["storageProfile"]
+        for number, disk in enumerate((storage["osDisk"], *storage.get("dataDisks", ()))):
+            made = f"{PROVIDERS}/Microsoft.Compute/disks/{machine.name}_{number}_{machine.serial[-4:]}"
+            self.parts[disk.setdefault("managedDisk", {}).setdefault("id", made)] = machine
+        for interface in body["properties"]["networkProfile"]["networkInterfaces"]:
+            self.parts[interface["id"]] = machine
+
+    def _accepted(self, status: int, machine: Machine) -> Reply:
+        operation = {"Azure-AsyncOperation": f"{self.url}/operations/{machine.serial}"}
+        return json_reply(status, self._shown(machine, False), **operation)
+
+    def _shown(self, machine: Machine, with_view: bool) -> dict:
+        state = machine.state(self.world.now)
+        provisioning = "Succeeded" if state == "alive" else state.title()
+        properties = machine.body.get("properties", {}) | {
+            "vmId": machine.serial,
+            "provisioningState": provisioning,
+        }
+        if with_view:
+            statuses = [{"code": f"ProvisioningState/{provisioning.lower()}"}]
+            if state == "failed":
+                code = machine.body.get("failure", "AllocationFailed")
+                statuses = [{"code": f"ProvisioningState/failed/{code}", "message": _NO_CAPACITY}]
+            elif state == "alive":
+                statuses.append({"code": f"PowerState/{machine.body.get('power', 'running')}"})
+            properties["instanceView"] = {"statuses": statuses}
+        facts = {
+            "id": self.id_of(machine),
+            "name": machine.name,
+            "location": "westeurope",
+            "tags": machine.tags,
+        }
+        return facts | {"properties": properties}

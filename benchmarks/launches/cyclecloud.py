@@ -1,0 +1,85 @@
+"""CycleCloud: a repeated request id is answered 409, as bad input is, and a create may add no node."""
+
+import json
+
+from benchmarks.launches.fake import NAME, STOCK_OUTS, FakeCloud, path_and_query
+from benchmarks.launches.world import Machine
+from tests.azure.serving import Reply, Request, json_reply
+
+NODES = "/clusters/Lab_HPC/nodes"
+
+_STATUSES = {"creating": "Acquiring", "alive": "Ready", "failed": "Failed", "deleting": "Terminating"}
+
+
+class FakeCycleCloud(FakeCloud):
+    provider, scope = "cyclecloud", "Lab_HPC"
+    spec = {"sets": [{"nodearray": "htc", "count": 1, "nodeAttributes": {"Purpose": NAME}}]}
+
+    @property
+    def operations(self) -> dict[str, str]:
+        """By request id."""
+        return self.world.memory.setdefault("operations", {})
+
+    def id_of(self, machine: Machine) -> str:
+        return machine.serial
+
+    def kind_of(self, request: Request) -> str:
+        return (
+            "read"
+            if request.method == "GET"
+            else "create"
+            if request.target.endswith("/create")
+            else "delete"
+        )
+
+    def create(self, request: Request, fault: str | None) -> Reply:
+        body = json.loads(request.body)
+        token, (wanted,) = body.get("requestId") or f"unnamed-{len(self.operations)}", body["sets"]
+        if path_and_query(request)[0] != f"{NODES}/create":
+            return self.error(404, "", "There is no such cluster.")
+        if token in self.operations or wanted["nodearray"] != "htc":
+            return self.error(409, "", "The request conflicts with the cluster.")
+        operation = self.operations[token] = f"operation-{len(self.operations)}"
+        result = {"added": 1}
+        if fault in ("quota", *STOCK_OUTS):
+            result = {"added": 0, "message": "Regional quota exceeded" if fault == "quota" else "No room"}
+        if fault not in ("quota", "stock_out"):
+            self.world.add(wanted.get("nodeAttributes", {}).get("Purpose", ""), {}, token, fault, boot=20)
+        return json_reply(202, {"operationId": operation, "sets": [result]})
+
+    def read(self, request: Request) -> Reply:
+        (path, query), world = path_and_query(request), self.world
+        token = query.get("request_id")
+        if path == "/operations/":
+            return json_reply(200, [{"action": "create"}] if token in self.operations else [])
+        if path != NODES or (token and token not in self.operations):
+            return self.error(404, "", "Not found.")
+        machines = [
+            machine
+            for machine in world.visible(world.existing())
+            if token in (None, machine.token)
+            and query.get("operation") in (None, self.operations.get(machine.token))
+        ]
+        return json_reply(200, {"nodes": list(map(self._shown, machines))})
+
+    def delete(self, request: Request) -> Reply:
+        body = json.loads(request.body)
+        if set(body) != {"ids"}:
+            self.world.misuse["a second selector widens the target"] += 1
+        for instance in body["ids"]:
+            self.world.delete(self.machine_of(instance))
+        return json_reply(202, {"nodes": [{"id": instance, "status": "OK"} for instance in body["ids"]]})
+
+    def error(self, status: int, code: str, message: str) -> Reply:
+        return Reply(status, {"Content-Type": "text/plain"}, message.encode())
+
+    def _shown(self, machine: Machine) -> dict:
+        state = machine.state(self.world.now)
+        return {
+            "NodeId": machine.serial,
+            "Name": f"htc-{self.world.machines.index(machine) + 1}",
+            "Purpose": machine.name,
+            "Status": _STATUSES[state],
+            "TargetState": "Terminated" if state == "deleting" else "Started",
+            "StatusMessage": "A cluster-init script exited 1" if state == "failed" else "",
+        }

@@ -1,0 +1,111 @@
+"""EC2: a client token makes one instance, binds its parameters, and is refused once the instance has died."""
+
+from urllib.parse import parse_qsl
+from xml.sax.saxutils import escape
+
+from benchmarks.launches.fake import NAME, STOCK_OUTS, FakeCloud
+from benchmarks.launches.world import Machine
+from tests.azure.serving import Reply, Request
+
+_STATES = {"creating": "pending", "alive": "running", "failed": "stopped", "deleting": "shutting-down"}
+
+
+class FakeEc2(FakeCloud):
+    provider, scope = "ec2", "us-east-1"
+    spec = {
+        "ImageId": "ami-12c6146b",
+        "InstanceType": "c5.large",
+        "TagSpecifications": [{"ResourceType": "instance", "Tags": [{"Key": "Name", "Value": NAME}]}],
+    }
+
+    def id_of(self, machine: Machine) -> str:
+        return machine.body.get("id") or f"i-{machine.serial[-12:]:0>17}"
+
+    def kind_of(self, request: Request) -> str:
+        kinds = {"RunInstances": "create", "DescribeInstances": "read", "TerminateInstances": "delete"}
+        return kinds[form_of(request)["Action"]]
+
+    def add_stranger(self) -> Machine:
+        stranger = super().add_stranger()
+        stranger.tags["Name"] = NAME
+        return stranger
+
+    def create(self, request: Request, fault: str | None) -> Reply:
+        form, world = form_of(request), self.world
+        token = form.pop("ClientToken")
+        if world.memory.setdefault(token, form) != form:
+            return self.error(400, "IdempotentParameterMismatch", "The token was used with other arguments.")
+        if made := next((machine for machine in world.machines if machine.token == token), None):
+            if made.state(world.now) in ("deleting", "gone"):
+                return self.error(400, "IdempotentInstanceTerminated", "The token's instance is terminated.")
+            return self.reservation(made)
+        if not form.get("ImageId", "").startswith("ami-"):
+            return self.error(400, "InvalidAMIID.Malformed", f"Invalid id: {form.get('ImageId')}")
+        if fault == "quota":
+            return self.error(400, "VcpuLimitExceeded", "That is more vCPUs than your limit of 32 allows.")
+        if fault != "stock_out":
+            tags = {
+                v: form[k[:-3] + "Value"]
+                for k, v in form.items()
+                if k.startswith("TagSpecification.1.") and k.endswith(".Key")
+            }
+            made = world.add(tags.get("Name", ""), tags, token, fault, boot=5)
+            self.made(made, request)
+        if fault in STOCK_OUTS:
+            return self.error(500, "InsufficientInstanceCapacity", "There is no c5.large in this zone now.")
+        return self.reservation(made)
+
+    def made(self, machine: Machine, request: Request) -> None:
+        pass
+
+    def read(self, request: Request) -> Reply:
+        form = form_of(request)
+        machines, token = self.world.page(self.world.visible(self.matching(request)), form.get("NextToken"))
+        items = "".join(f"<item><instancesSet>{self.item(m)}</instancesSet></item>" for m in machines)
+        more = f"<nextToken>{token}</nextToken>" if token else ""
+        return _xml("DescribeInstances", f"<reservationSet>{items}</reservationSet>{more}")
+
+    def matching(self, request: Request) -> list[Machine]:
+        form = form_of(request)
+        wanted = {v: form[k[:-4] + "Value.1"] for k, v in form.items() if k.endswith(".Name")}
+
+        def facts(machine: Machine) -> dict[str, str]:
+            return {"instance-id": self.id_of(machine)} | {f"tag:{k}": v for k, v in machine.tags.items()}
+
+        return [machine for machine in self.world.machines if wanted.items() <= facts(machine).items()]
+
+    def delete(self, request: Request) -> Reply:
+        self.world.delete(self.machine_of(form_of(request)["InstanceId.1"]))
+        return _xml("TerminateInstances", "<instancesSet/>")
+
+    def error(self, status: int, code: str, message: str) -> Reply:
+        if status == 429:
+            status, code = 503, "RequestLimitExceeded"
+        error = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
+        return Reply(
+            status, {}, f"<Response><Errors>{error}</Errors><RequestID>1</RequestID></Response>".encode()
+        )
+
+    def reservation(self, machine: Machine) -> Reply:
+        return _xml("RunInstances", f"<instancesSet>{self.item(machine)}</instancesSet>")
+
+    def item(self, machine: Machine) -> str:
+        state = _STATES.get(machine.state(self.world.now), "terminated")
+        tags = "".join(
+            f"<item><key>{k}</key><value>{escape(v)}</value></item>" for k, v in machine.tags.items()
+        )
+        reason = "<stateReason><code>Server.InternalError</code><message>It died.</message></stateReason>"
+        return (
+            f"<item><instanceId>{self.id_of(machine)}</instanceId><clientToken>{machine.token}</clientToken>"
+            f"<instanceState><name>{state}</name></instanceState><tagSet>{tags}</tagSet>"
+            f"{reason if state == 'terminated' and machine.fate == 'gone' else ''}</item>"
+        )
+
+
+def form_of(request: Request) -> dict[str, str]:
+    return dict(parse_qsl(request.body.decode(), keep_blank_values=True))
+
+
+def _xml(action: str, content: str) -> Reply:
+    namespace = "http://ec2.amazonaws.com/doc/2016-11-15/"
+    return Reply(200, {}, f'<{action}Response xmlns="{namespace}">{content}</{action}Response>'.encode())

@@ -1,0 +1,84 @@
+"""What the fake clouds share: the faults of the network, which are the same for all."""
+
+from abc import ABC, abstractmethod
+from threading import Lock
+from urllib.parse import parse_qsl, urlsplit
+
+from benchmarks.launches.world import TIMEOUT_SECONDS, Machine, World
+from tests.azure.serving import Reply, Request
+
+NAME = "node-7"
+STOCK_OUTS = ("stock_out", "stock_out_but_made")
+
+
+class FakeCloud(ABC):
+    """One server serves many worlds, one after the other, so that no client has to be built twice."""
+
+    provider: str
+    scope: str
+    spec: dict
+
+    def __init__(self) -> None:
+        self.world, self.url, self._lock = World(), "", Lock()
+        self.requests: list[Request] | None = None  # kept if a list is put here
+
+    def respond(self, request: Request) -> Reply | None:
+        with self._lock:
+            if self.requests is not None:
+                self.requests.append(request)
+            kind = self.kind_of(request)
+            reply = self._answer(kind, request, self.world.fault_of(kind))
+            if reply is None:
+                self.world.sleep(TIMEOUT_SECONDS)
+            return reply
+
+    def _answer(self, kind: str, request: Request, fault: str | None) -> Reply | None:
+        if fault == "throttled":
+            reply = self.error(429, "TooManyRequests", "Slow down.")
+            return reply._replace(headers=reply.headers | {"Retry-After": self.world.faults.retry_after})
+        if fault == "late":
+            self.world.delay(lambda: self.create(request, None))
+        reply = None
+        if fault not in ("late", "lost_request", "error"):
+            reply = self.create(request, fault) if kind == "create" else getattr(self, kind)(request)
+        if fault in ("error", "error_but_made"):
+            return self.error(503, "ServiceUnavailable", "Try again later.")
+        return None if fault in ("lost_reply", "terminated", "failed") else reply
+
+    def add_stranger(self) -> Machine:
+        """Someone else's instance, with the name that the spec asks for."""
+        stranger = self.world.add(NAME, {"owner": "someone-else"}, "", None, boot=0)
+        stranger.is_foreign = True
+        return stranger
+
+    def leftovers(self) -> list[str]:
+        """What deleted machines have left behind."""
+        return []
+
+    def machine_of(self, instance: str) -> Machine:
+        """The latest to have this id."""
+        return next(m for m in reversed(self.world.machines) if self.id_of(m).lower() == instance.lower())
+
+    @abstractmethod
+    def id_of(self, machine: Machine) -> str: ...
+
+    @abstractmethod
+    def kind_of(self, request: Request) -> str:
+        """create, read or delete."""
+
+    @abstractmethod
+    def create(self, request: Request, fault: str | None) -> Reply: ...
+
+    @abstractmethod
+    def read(self, request: Request) -> Reply: ...
+
+    @abstractmethod
+    def delete(self, request: Request) -> Reply: ...
+
+    @abstractmethod
+    def error(self, status: int, code: str, message: str) -> Reply: ...
+
+
+def path_and_query(request: Request) -> tuple[str, dict[str, str]]:
+    target = urlsplit(request.target)
+    return target.path, dict(parse_qsl(target.query))

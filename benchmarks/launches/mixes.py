@@ -1,0 +1,149 @@
+"""Plays one request, under a seeded mix of faults, and scores what is left in the cloud afterwards."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+from random import Random
+
+from benchmarks.launches import rivals
+from benchmarks.launches.interruptions import Died, Interruptions, die
+from benchmarks.launches.rigs import Rig
+from benchmarks.launches.warden import Warden
+from benchmarks.launches.world import CREATE_FAULTS, EPOCH, Faults, Machine, World
+
+STRATEGIES = ("nodewarden", "just retry", "look up once")
+HARMS = ("duplicate left", "leak", "foreign touched", "endless retry", "dead one given", "own one deleted")
+
+_HORIZON_SECONDS = 4 * 3600
+_MAX_CREATES = rivals.MAX_TRIES
+
+
+class Mix:
+    """The same seed gives every strategy the same faults."""
+
+    def __init__(self, seed: int) -> None:
+        chance = self.chance = Random(seed)
+
+        def some(choices: tuple[str | None, ...], share: float, most: int) -> deque[str | None]:
+            return deque(
+                chance.choices(choices, k=chance.randint(1, most)) if chance.random() < share else ()
+            )
+
+        def either(share: float, low: float, high: float) -> float:
+            return chance.uniform(low, high) if chance.random() < share else 0
+
+        self.faults = Faults(
+            creates=some(CREATE_FAULTS, 0.9, 3),
+            then="stock_out" if chance.random() < 0.15 else None,
+            reads=some(("lost_request", "error", "throttled", None), 0.3, 4),
+            deletes=some(("lost_request", "lost_reply", "error", "throttled"), 0.3, 2),
+            unreadable_seconds=either(0.1, 30, 600),
+            # One in ten stays invisible for longer than nodewarden waits.
+            invisible_seconds=either(0.1, 120, 900) or either(0.4, 5, 120),
+            late_seconds=chance.uniform(30, 2400),
+            retry_after=chance.randint(5, 90),
+            paged=chance.random() < 0.2,
+        )
+        self.has_stranger = chance.random() < 0.08
+        self.deaths = chance.choice((0, 0, 0, 1, 1, 2))
+        self.has_race = chance.random() < 0.25
+
+
+class _Table:
+    """What the callers were given, and whether it was fit to be given."""
+
+    def __init__(self, rig: Rig) -> None:
+        self.cloud, self.score = rig.cloud, Counter[str]()
+        self.given: list[Machine] = []
+
+    def give(self, instance: str | None) -> None:
+        if instance:
+            machine = self.cloud.machine_of(instance)
+            self.given += [] if machine in self.given else [machine]
+            self.score["dead one given"] |= machine.state(self.cloud.world.now) not in ("creating", "alive")
+
+    def final(self) -> Counter[str]:
+        world, score = self.cloud.world, self.score
+        billing, own = world.billing(), [machine for machine in self.given if not machine.is_foreign]
+        kept = [machine for machine in billing if machine in own and machine.state(world.now) == "alive"]
+        score["duplicate left"] = bool(kept) and len(billing) > 1
+        score["leak"] = (not kept and any(m not in own for m in billing)) or bool(self.cloud.leftovers())
+        score["foreign touched"] = own != self.given or "touched a foreign instance" in world.misuse
+        score["endless retry"] |= world.calls["create"] > 2 * _MAX_CREATES
+        score["own one deleted"] = any(machine.deleted_at < inf for machine in own)
+        score["got an instance"] = bool(kept)
+        score["needed a deletion"] = any(machine.deleted_at < inf for machine in world.machines)
+        score["create calls"], score["calls"] = world.calls["create"], world.calls.total()
+        return Counter({name: int(value) for name, value in score.items()})
+
+
+def play(rig: Rig, strategy: str, seed: int) -> Counter[str]:
+    mix, table = Mix(seed), _Table(rig)
+    if strategy == "nodewarden":
+        _play_warden(rig, mix, table)
+    else:
+        _play_rival(rig, mix, table, looks_once=strategy == "look up once")
+    return table.final()
+
+
+def _plan(mix: Mix, interruptions: Interruptions, gaps: int, other_caller: Callable[[], None]) -> None:
+    """Within the first `gaps`, which is about what one create call and one look take."""
+    for _ in range(mix.deaths):
+        interruptions.planned[mix.chance.randrange(2 * gaps)] = die
+    if mix.has_race:
+        interruptions.planned[mix.chance.randrange(gaps)] = other_caller
+
+
+def _play_warden(rig: Rig, mix: Mix, table: _Table) -> None:
+    warden = Warden(rig, mix.faults, deployment="bench")
+    world, is_answered = warden.world, False
+    if mix.has_stranger:
+        rig.cloud.add_stranger()
+
+    def ask() -> bool:
+        outcome = warden.ensure(wait_seconds=0)
+        table.give(outcome.instance)
+        if outcome.outcome == "failed":
+            table.score[f"failed: {outcome.cause}"] = 1
+        return outcome.outcome != "pending"
+
+    _plan(mix, warden.interruptions, 60, ask)
+    # The caller asks every 20 s until it has an answer. The sweep runs each minute, and later less often.
+    ask_at = sweep_at = EPOCH
+    while world.now < EPOCH + _HORIZON_SECONDS:
+        with suppress(Died):
+            if world.now >= ask_at:
+                ask_at = world.now + 20
+                if is_answered := ask():
+                    ask_at = inf
+            if world.now >= sweep_at:
+                sweep_at = world.now + (
+                    60 if world.now < EPOCH + 1800 else 300 if world.now < EPOCH + 7200 else 1200
+                )
+                if mix.deaths and mix.chance.random() < 0.2:
+                    warden.interruptions.planned[warden.interruptions.gaps + mix.chance.randrange(40)] = die
+                warden.sweep()
+        world.sleep(max(0, min(ask_at, sweep_at) - world.now))
+    table.score["endless retry"] = not is_answered
+
+
+def _play_rival(rig: Rig, mix: Mix, table: _Table, *, looks_once: bool) -> None:
+    world = rig.cloud.world = World(mix.faults)
+    interruptions = Interruptions()
+    plain = interruptions.around(rivals.Plain(rig))
+    if mix.has_stranger:
+        rig.cloud.add_stranger()
+
+    def ask() -> None:
+        try:
+            table.give(rivals.launch(plain, world, looks_once=looks_once))
+        except rivals.Endless:
+            table.score["endless retry"] = True
+
+    _plan(mix, interruptions, 2, ask)
+    while True:
+        with suppress(Died):
+            ask()
+            break
+    world.sleep(_HORIZON_SECONDS)

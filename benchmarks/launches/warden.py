@@ -1,0 +1,47 @@
+"""nodewarden in a fake cloud's world: callers, and the sweep, on one store and one simulated clock."""
+
+from benchmarks.launches.interruptions import Interruptions
+from benchmarks.launches.rigs import Rig
+from benchmarks.launches.world import Faults, World
+from nodewarden.clouds.driver import Driver
+from nodewarden.engine.launch_book import LaunchBook
+from nodewarden.launches import Launcher, Outcome
+from nodewarden.launches.steps import Deed, Steps
+from nodewarden.launches.sweep import Sweep
+from nodewarden.settings import Settings
+from nodewarden.stores.memory import MemoryStore
+
+REQUEST = "job-41"
+
+
+class Warden:
+    def __init__(self, rig: Rig, faults: Faults | None = None, **settings: object) -> None:
+        self.cloud, self.interruptions = rig.cloud, Interruptions()
+        self.world = rig.cloud.world = World(faults)
+        self.store, self._driver = (
+            self.interruptions.around(MemoryStore()),
+            self.interruptions.around(rig.driver),
+        )
+        self.configure(**settings)
+
+    def configure(self, **settings: object) -> None:
+        self.settings = Settings({"mode": "repair", **settings})
+        self.book = LaunchBook(self.store, self.settings)
+        self.launcher = Launcher(self.store, self.settings, self.connect, self.world.clock, self.world.sleep)
+
+    def connect(self, provider: str, scope: str) -> Driver:
+        return self._driver
+
+    def steps(self) -> Steps:
+        return Steps(self.book, self.connect, self.world.clock)
+
+    def ensure(self, request: str = REQUEST, spec: dict | None = None, **options: object) -> Outcome:
+        spec = self.cloud.spec if spec is None else spec
+        return self.launcher.ensure(
+            self.cloud.provider, request, spec, **{"scope": self.cloud.scope} | options
+        )
+
+    def sweep(self) -> list[Deed]:
+        steps = self.steps()
+        Sweep(steps).run()
+        return steps.deeds

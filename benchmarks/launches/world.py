@@ -1,0 +1,136 @@
+"""What is true in a fake cloud: its machines, its simulated clock, and the faults that it has in store."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import inf
+from uuid import UUID
+
+EPOCH = 1_772_409_600.0
+TIMEOUT_SECONDS = 20  # what a call without an answer costs its caller
+DELETING_SECONDS = 30
+
+# What can befall one create call.
+CREATE_FAULTS = (
+    "lost_request",  # it never arrives
+    "lost_reply",  # it works, and the caller is not told
+    "late",  # it is not answered, and arrives `late_seconds` later
+    "error",  # 503, and nothing is made
+    "error_but_made",
+    "throttled",  # 429, with Retry-After
+    "stock_out",
+    "stock_out_but_made",
+    "quota",
+    "terminated",  # the reply is lost, and the instance dies at once
+    "failed",  # the reply is lost, and the instance is left failed or stopped
+)
+
+
+@dataclass
+class Faults:
+    creates: deque[str | None] = field(default_factory=deque)  # one for each create call, in order
+    then: str | None = None  # for every create call after those
+    reads: deque[str | None] = field(default_factory=deque)  # "lost_request", "error" or "throttled"
+    deletes: deque[str | None] = field(default_factory=deque)  # those, or "lost_reply"
+    unreadable_seconds: float = 0  # every read fails for this long
+    invisible_seconds: float = 0
+    late_seconds: float = 600
+    retry_after: int = 45
+    paged: bool = False  # pages hold one item, and the first holds none
+
+
+@dataclass
+class Machine:
+    serial: str
+    name: str
+    tags: dict[str, str]
+    token: str
+    visible_at: float
+    up_at: float
+    fate: str  # what it is once it is up: alive, failed or gone
+    is_foreign: bool = False
+    deleted_at: float = inf
+    body: dict = field(default_factory=dict)
+
+    def state(self, now: float) -> str:
+        if now >= self.deleted_at:
+            return "deleting" if now < self.deleted_at + DELETING_SECONDS else "gone"
+        if self.fate == "gone":
+            return "deleting" if now < self.up_at + DELETING_SECONDS else "gone"
+        return "creating" if now < self.up_at else self.fate
+
+
+class World:
+    def __init__(self, faults: Faults | None = None) -> None:
+        self.faults, self.now = faults or Faults(), EPOCH
+        self.machines: list[Machine] = []
+        self.calls: Counter[str] = Counter()
+        self.misuse: Counter[str] = Counter()
+        self.memory: dict[str, dict] = {}  # what one kind of cloud keeps besides machines
+        self.quiet_until = -inf
+        self._on_their_way: list[tuple[float, Callable[[], object]]] = []
+
+    def clock(self) -> float:
+        return self.now
+
+    def sleep(self, seconds: float) -> None:
+        until = self.now + seconds
+        while self._on_their_way and self._on_their_way[0][0] <= until:
+            self.now, arrive = self._on_their_way.pop(0)
+            arrive()
+        self.now = until
+
+    def delay(self, arrive: Callable[[], object]) -> None:
+        self._on_their_way.append((self.now + self.faults.late_seconds, arrive))
+
+    def fault_of(self, kind: str) -> str | None:
+        """Counts a call, and says what befalls it."""
+        self.sleep(0.1)
+        self.calls[kind] += 1
+        if self.now < self.quiet_until:
+            self.misuse["called before Retry-After"] += 1
+            return "throttled"
+        queue = getattr(self.faults, f"{kind}s")
+        fault = queue.popleft() if queue else self.faults.then if kind == "create" else None
+        if kind == "read" and self.now < EPOCH + self.faults.unreadable_seconds:
+            fault = fault or "error"
+        if fault == "throttled":
+            self.quiet_until = self.now + self.faults.retry_after
+        return fault
+
+    def add(self, name: str, tags: dict[str, str], token: str, fault: str | None, boot: float) -> Machine:
+        fate = {"terminated": "gone", "failed": "failed"}.get(fault or "", "alive")
+        serial = str(UUID(int=len(self.machines) + 1))
+        visible_at = self.now + self.faults.invisible_seconds
+        self.machines.append(Machine(serial, name, dict(tags), token, visible_at, self.now + boot, fate))
+        return self.machines[-1]
+
+    def delete(self, machine: Machine) -> None:
+        self.touch(machine)
+        machine.deleted_at = min(machine.deleted_at, self.now)
+
+    def touch(self, machine: Machine) -> None:
+        if machine.is_foreign:
+            self.misuse["touched a foreign instance"] += 1
+
+    def existing(self) -> list[Machine]:
+        return [machine for machine in self.machines if machine.state(self.now) != "gone"]
+
+    def visible(self, machines: list[Machine]) -> list[Machine]:
+        return [machine for machine in machines if machine.visible_at <= self.now]
+
+    def named(self, name: str) -> Machine | None:
+        return next((machine for machine in self.existing() if machine.name == name), None)
+
+    def billing(self) -> list[Machine]:
+        """Ours, whatever state they are in."""
+        return [m for m in self.existing() if not m.is_foreign and m.state(self.now) != "deleting"]
+
+    def page(self, items: list, token: str | None) -> tuple[list, str | None]:
+        """The items on a page, and the token of the next."""
+        if not self.faults.paged:
+            return items, None
+        number = int(token or 0)
+        return (items[number - 1 : number] if number else []), (
+            str(number + 1) if number < len(items) else None
+        )
