@@ -9,6 +9,7 @@ locals {
       "nodewarden.node.resumed",
       "nodewarden.node.kept",
       "nodewarden.pool.trouble",
+      "nodewarden.heartbeat",
       "nodewarden.confirmation",
       "nodewarden.sweep",
     ]

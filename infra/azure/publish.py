@@ -1,4 +1,4 @@
-"""Publishes the zip to a Flex Consumption app, and waits until Azure knows its functions. Terraform runs this.
+"""Terraform runs this to publish the zip, and to wait until Azure knows its functions.
 
 `az functionapp deployment source config-zip` would not do: it has every Python zip built again in the cloud,
 and then calls the app, which admits only Event Grid.
@@ -32,14 +32,8 @@ class Publisher:
     def __init__(self, app_id: str, scm_url: str, sleep: Callable[[float], None] = time.sleep) -> None:
         self._app_id, self._scm_url, self._sleep = app_id, scm_url, sleep
         self._waited = 0
-        self._token = ""
 
     def publish(self, package: bytes, functions: set[str]) -> None:
-        subscription = self._app_id.split("/")[2]
-        try:
-            self._token = _az("account", "get-access-token", "--subscription", subscription)["accessToken"]
-        except NotYet as error:
-            sys.exit(f"The zip is published with the Azure CLI's login. Run `az login`. {error}")
         self._until(lambda: self._deploy(package), 30)
         self._until(lambda: self._check_indexed(functions), 10)
         print("The zip is published, and its functions are indexed.")
@@ -66,7 +60,7 @@ class Publisher:
 
     def _scm(self, path: str, package: bytes | None = None) -> Any:
         request = Request(f"{self._scm_url}/api/{path}", package, {"Content-Type": "application/zip"})
-        request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        request.add_unredirected_header("Authorization", f"Bearer {self._token()}")
         try:
             with urlopen(request, timeout=300) as response:
                 text = response.read().decode(errors="replace")
@@ -76,6 +70,14 @@ class Publisher:
                 raise NotYet(f"{self._scm_url} answered {error.code} {error.reason}") from error
         except (OSError, HTTPException, ValueError) as error:
             raise NotYet(f"{self._scm_url} gave no answer that could be read: {error}") from error
+
+    def _token(self) -> Any:
+        """Asked for each time, since the one that `az` has may be about to expire."""
+        subscription = self._app_id.split("/")[2]
+        try:
+            return _az("account", "get-access-token", "--subscription", subscription)["accessToken"]
+        except NotYet as error:
+            sys.exit(f"The zip is published with the Azure CLI's login. Run `az login`. {error}")
 
     def _until(self, step: Callable[[], Any], pause_seconds: int) -> Any:
         while True:

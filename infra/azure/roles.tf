@@ -12,21 +12,18 @@ locals {
     publishers = var.publishers
   }
 
-  topic_ids = { for key, topic in azurerm_eventgrid_topic.this : key => topic.id }
-  bus       = { bus = local.topic_ids["cloudevents"] }
-  evidence  = { evidence = local.container_ids["evidence"] }
-  work      = { work = local.queue_ids["work"] }
-  publish   = ["Microsoft.EventGrid/events/send/action"]
+  topic_ids  = { for key, topic in azurerm_eventgrid_topic.this : key => topic.id }
+  bus        = { bus = local.topic_ids["cloudevents"] }
+  evidence   = { evidence = local.container_ids["evidence"] }
+  work       = { work = local.queue_ids["work"] }
+  keep_state = [for right in ["read", "add/action", "update/action", "delete"] : "${local.entities}/${right}"]
+  publish    = ["Microsoft.EventGrid/events/send/action"]
 
   # Observing, the functions cannot even ask an agent to change a node.
   ordered_queues = { for pool, name in local.agent_queues : name => local.queue_ids[name] if var.mode != "observe" }
 
   core_grants = {
-    functions-state = {
-      who          = "functions"
-      scopes       = { state = local.table_id }
-      data_actions = [for right in ["read", "add/action", "update/action", "delete"] : "${local.entities}/${right}"]
-    }
+    functions-state    = { who = "functions", scopes = { state = local.table_id }, data_actions = local.keep_state }
     functions-bus      = { who = "functions", scopes = local.bus, data_actions = local.publish }
     functions-queues   = { who = "functions", scopes = merge(local.work, local.ordered_queues), data_actions = ["${local.messages}/add/action"] }
     functions-evidence = { who = "functions", scopes = local.evidence, data_actions = ["${local.blobs}/read", "${local.blobs}/write"] }
@@ -42,7 +39,7 @@ locals {
     }
 
     operators-bus      = { who = "operators", scopes = local.bus, data_actions = local.publish }
-    operators-state    = { who = "operators", scopes = { state = local.table_id }, data_actions = ["${local.entities}/read"] }
+    operators-state    = { who = "operators", scopes = { state = local.table_id }, data_actions = local.keep_state }
     operators-evidence = { who = "operators", scopes = local.evidence, data_actions = ["${local.blobs}/read"] }
     operators-work     = { who = "operators", scopes = local.work, data_actions = ["${local.messages}/add/action"] }
     operators-letters = {

@@ -30,7 +30,7 @@ from tests.azure.relay import Relay
 from tests.azure.serving import serving
 from tests.azure.topic import FakeTopic
 from tests.peers.azurite import azurite
-from tests.peers.installing import ROOT
+from tests.peers.installing import ROOT, wait_until
 
 MAX_TRIES = json.loads((ROOT / "host.json").read_text())["extensions"]["queues"]["maxDequeueCount"]
 
@@ -91,6 +91,10 @@ class Stack:
         """Delivers events and visible messages until there are none. Only messages are tried again."""
         while sum([self._pump_topic(), self._pump_queue("queued_event"), self._pump_queue("act")]):
             pass
+
+    def pump_until(self, condition, what):
+        """For what waits on a delayed message, as a verdict often does."""
+        return wait_until(lambda: self.pump() or condition(), what)
 
     def deliver(self, function, event):
         """As Event Grid would. Returns the function's error, if any."""

@@ -6,6 +6,8 @@ from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpRes
 def code_of(error: AzureError) -> str:
     """The service's own name for the error, if it gave one."""
     code = getattr(error, "error_code", None)
+    if not code and isinstance(error, HttpResponseError) and error.response is not None:
+        code = getattr(error.response, "headers", {}).get("x-ms-error-code")
     return str(getattr(code, "value", code) or "")
 
 

@@ -155,7 +155,10 @@ def _sent(write: Callable[..., object]) -> tuple[Any, bool]:
     except HttpResponseError as error:
         if error.status_code not in (404, 409, 412) or code_of(error).startswith("Table"):
             raise
-    return replies[-1].http_response, replies[-1].context["sends"] > 1
+    reply = replies[-1].http_response
+    if reply.headers.get("x-ms-error-code") == "TableNotFound":
+        raise HttpResponseError(response=reply)
+    return reply, replies[-1].context["sends"] > 1
 
 
 def _only_at(version: Version) -> dict[str, Any]:

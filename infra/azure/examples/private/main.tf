@@ -24,7 +24,12 @@ module "nodewarden" {
   operators      = { deployer = data.azurerm_client_config.current.object_id }
   agents         = var.agents
   publishers     = { cyclecloud = var.cyclecloud_principal_id }
-  secrets        = { CYCLECLOUD_PASSWORD = var.cyclecloud_password_id }
+  launches       = { cyclecloud_events = true, cyclecloud_url = var.cyclecloud_url }
+
+  secrets = {
+    CYCLECLOUD_USERNAME = "${var.key_vault_id}/secrets/cyclecloud-username"
+    CYCLECLOUD_PASSWORD = "${var.key_vault_id}/secrets/cyclecloud-password"
+  }
 
   network = {
     functions_subnet_id = var.functions_subnet_id

@@ -28,7 +28,12 @@ variable "cyclecloud_principal_id" {
   type        = string
 }
 
-variable "cyclecloud_password_id" {
-  description = "The resource id, without a version, of the Key Vault secret that holds CycleCloud's password."
+variable "cyclecloud_url" {
+  description = "The CycleCloud server's address."
+  type        = string
+}
+
+variable "key_vault_id" {
+  description = "A vault that uses Azure roles, with the secrets cyclecloud-username and cyclecloud-password."
   type        = string
 }

@@ -1,7 +1,12 @@
 """Who nodewarden is to Azure."""
 
+import logging
+
 from azure.core.credentials import TokenCredential
 from azure.identity import DefaultAzureCredential
+
+# It logs what it is about to raise, and a command would print both.
+logging.getLogger("azure.identity").addHandler(logging.NullHandler())
 
 
 def credential() -> TokenCredential:

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.azure.stack import azure_stack
+
+
+@pytest.fixture
+def stack():
+    with azure_stack(mode="quarantine") as stack:
+        yield stack

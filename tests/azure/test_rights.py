@@ -1,0 +1,90 @@
+"""Every call that the code makes is granted by the roles of that mode, and little else is."""
+
+import json
+import time
+from base64 import b64encode
+
+import pytest
+
+from nodewarden.core.policy import MODES
+from nodewarden.core.pool import Listed
+from nodewarden.documents.events import confirmation
+from nodewarden.evidence.bundles import has_evidence, save_evidence
+from nodewarden.platforms.orders import read_order
+from nodewarden.stores.notes import Notes
+from tests.aws.story import bad_node_events
+from tests.azure.plans import PRINCIPALS, plan
+from tests.azure.rights import Rights, needs_of
+from tests.azure.stack import azure_stack
+from tests.command import nodewarden
+
+pytestmark = pytest.mark.xdist_group("azure-terraform")
+
+
+def keep_evidence(archive):
+    facts = {"pool": "hpc", "node": "n0", "instance": "i-1"}
+    if not has_evidence(archive, *facts.values(), 0):
+        save_evidence(archive, **facts, at=time.time(), why="a test", files={"log": "text"}, missed={})
+
+
+def run_the_functions(stack):
+    """In a pool with an agent and in one without, with an unreadable event and a record that has expired."""
+    for pool in ("hpc", "unserved"):
+        stack.deliver("task_failed", [e | {"data": e["data"] | {"pool": pool}} for e in bad_node_events()])
+    stack.deliver("node_ready", {"type": "nodewarden.node.ready"})
+    cloud = stack.cloud("functions")
+    Notes(cloud.store, Listed, "old").put("note", Listed("a"), 0)
+    keep_evidence(cloud.archive)
+    stack.pump()
+    stack.sweep()
+    assert (len(stack.published("nodewarden.decision.quarantine")), stack.failures) == (2, [])
+
+
+def run_an_agent(stack):
+    cloud = stack.cloud("agent")
+    for message in cloud.agent_queue("hpc").receive(30):
+        keep_evidence(cloud.archive)
+        save_evidence(cloud.archive, pool="hpc", node="n1", instance="", at=1, why="", files={}, missed={})
+        cloud.bus.publish([confirmation(read_order(message.body).action, time.time())])
+        cloud.agent_queue("hpc").delete(message)
+    stack.pump()
+
+
+def unused(rights, needs, *who):
+    return [grant for grant in rights.unused(needs) if grant.who in who]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_functions_and_the_agent_have_the_rights_that_they_use(mode):
+    with azure_stack(mode=mode, agents=["hpc"]) as stack:
+        run_the_functions(stack)
+        run_an_agent(stack)
+    rights, needs = Rights(plan(mode=mode)), needs_of(stack)
+    assert rights.missing(needs) == []
+    assert unused(rights, needs, "functions", *(() if mode == "observe" else ("agent",))) == []
+    if mode != "observe":
+        [order] = Rights(plan(mode="observe")).missing(needs)
+        assert (order.who, "/queues/agent-hpc-" in order.scope) == ("functions", True)
+
+
+def test_an_operator_has_the_rights_that_the_commands_use(stack, tmp_path):
+    config = tmp_path / "nodewarden.toml"
+    config.write_text(stack.settings)
+    events = bad_node_events()
+    stack.deliver("task_failed", events)
+    keep_evidence(stack.cloud("functions").archive)
+    stack.container("dead-letters").upload_blob("TOPIC/a.json", json.dumps(events[:2]))
+    for name in ("work-poison", "events-poison"):
+        stack.queue(name).send_message(b64encode(json.dumps(events[0]).encode()).decode())
+    for command in ("status", "explain n0", "evidence n0", "release n0", "send --type sweep", "redrive"):
+        nodewarden(*command.split(), "--config", config)
+    needs = {need for need in needs_of(stack) if need.who == "operator"}
+    for mode in MODES:
+        assert Rights(plan(mode=mode)).missing(needs) == []
+        assert unused(Rights(plan(mode=mode)), needs, "operator") == []
+
+
+def test_an_agent_cannot_take_another_clusters_orders():
+    planned = plan(agents={"hpc": PRINCIPALS["agent"], "gpu": PRINCIPALS["publisher"]})
+    [scope] = [g.scope for g in Rights(planned).granted if g.who == "agent" and "/queues/" in g.scope]
+    assert "/queues/agent-hpc-" in scope

@@ -1,0 +1,53 @@
+"""The module and its examples, under the real Terraform and provider. No cloud is called."""
+
+import re
+
+import pytest
+
+from tests.azure.plans import run_test, terraform
+
+pytestmark = pytest.mark.xdist_group("azure-terraform")
+
+
+def test_the_module_is_formatted():
+    terraform().run("azure", "fmt", "-check", "-diff", ".", "tests", "examples/plain", "examples/private")
+
+
+@pytest.mark.parametrize("module", ["azure", "azure/examples/plain", "azure/examples/private"])
+def test_it_is_valid_and_clean_before_any_zip_is_built(module):
+    terraform().init(module)
+    assert "Warning" not in terraform().run(module, "validate", "-no-color")
+    terraform().run(module, "--no-color", program="tflint")
+
+
+def test_its_own_tests_pass():
+    assert re.search(r"[1-9]\d* passed, 0 failed", terraform().run("azure", "test", "-no-color"))
+
+
+def test_roles_come_before_the_code_and_the_code_before_its_subscriptions():
+    edges = re.findall(r'"(\S+)" -> "(\S+)"', terraform().run("azure", "graph"))
+
+    def before(name):
+        earlier = {target for source, target in edges if source == name}
+        return earlier.union(*map(before, earlier))
+
+    roles = {f"azurerm_role_assignment.{name}" for name in ("host", "granted", "secrets", "event_grid")}
+    assert roles <= before("terraform_data.code")
+    for kind in ("eventgrid_event_subscription", "eventgrid_system_topic_event_subscription"):
+        assert "terraform_data.code" in before(f"azurerm_{kind}.this")
+
+
+@pytest.mark.parametrize("destroy_data", [False, True])
+def test_destroying_keeps_the_data_unless_told_otherwise(destroy_data):
+    targets = "terraform_data.keeps_data, azurerm_storage_queue.this"
+    text = 'mock_provider "azurerm" {\n  source = "./tests/mocks"\n}\n'
+    text += f'run "storage" {{\n  plan_options {{\n    target = [{targets}]\n  }}\n}}\n'
+    messages = run_test(text, status=0 if destroy_data else 1, destroy_data=destroy_data)
+    left = {
+        resource["instance"].partition("[")[0]
+        for message in messages
+        for resource in message.get("test_cleanup", {}).get("failed_resources", ())
+    }
+    data = "storage_account.data", "storage_container.data", "storage_management_policy.data"
+    kept = {f"azurerm_{name}" for name in (*data, "resource_group_template_deployment.table")}
+    assert {name for name in left if name.startswith("azurerm_")} == (set() if destroy_data else kept)
