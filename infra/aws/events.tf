@@ -14,6 +14,7 @@ locals {
       "nodewarden.node.kept",
       "nodewarden.pool.trouble",
       "nodewarden.confirmation",
+      "nodewarden.heartbeat",
       "nodewarden.sweep",
     ]
     task_failed      = ["nodewarden.task.started", "nodewarden.task.succeeded", "nodewarden.task.failed"]
