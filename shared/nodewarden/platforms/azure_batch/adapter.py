@@ -1,0 +1,106 @@
+"""Azure Batch, as the functions see it."""
+
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+
+from nodewarden.core.actions import Action, Drain, Probe, Reboot, Release, Replace, Requeue
+from nodewarden.documents.events import Document
+from nodewarden.platforms.adapter import Deliver
+from nodewarden.platforms.advice import Advice
+from nodewarden.platforms.azure_batch import drains, inspection, repairs, reruns
+from nodewarden.platforms.azure_batch.log import LogReader
+from nodewarden.platforms.azure_batch.memory import Turn
+from nodewarden.platforms.azure_batch.poll import Poll, in_turn
+from nodewarden.platforms.azure_batch.service import Service
+from nodewarden.platforms.azure_batch.site import TOPIC, Site
+from nodewarden.platforms.platform import ActionFailed, ActionRefused
+from nodewarden.services.cloud import Archive, CloudError
+from nodewarden.settings import Settings
+from nodewarden.sources.native.azure_batch_runs import SOURCE
+from nodewarden.stores.notes import Notes
+from nodewarden.stores.store import Store
+
+
+class AzureBatch:
+    def __init__(
+        self, settings: Settings, store: Store, archive: Callable[[], Archive], clock: Callable[[], float]
+    ) -> None:
+        assert settings.azure_batch
+        self._settings, self._store, self._archive, self._clock = settings, store, archive, clock
+        self._watch = [pattern.lower() for pattern in settings.azure_batch.watch]
+        self._services = {name: Service(name, url) for name, url in settings.azure_batch.accounts.items()}
+
+    def serves(self, pool: str) -> bool:
+        account, _, pool_id = pool.partition("/")
+        return account in self._services and bool(pool_id)
+
+    def perform(self, action: Action) -> bool:
+        account, _, pool_id = action.pool.partition("/")
+        # Taking a pool out of `watch` must not strand what is drained there.
+        site = self._site(account, pool_id)
+        if not isinstance(action, Release) and not self._watched(account, pool_id):
+            raise ActionRefused(f"azure_batch.watch leaves out {action.pool}")
+        try:
+            match action:
+                case Drain():
+                    return drains.drain(site, action)
+                case Release():
+                    return drains.release(site, action)
+                case Reboot():
+                    return repairs.reboot(site, action)
+                case Replace():
+                    return repairs.replace(site, action)
+                case Requeue():
+                    return reruns.requeue(site, action)
+                case Probe():
+                    raise ActionRefused("Batch cannot run anything on a node of one's choice")
+        except CloudError as error:
+            raise ActionFailed(str(error)) from error
+
+    def resolve(self, events: Sequence[Document]) -> list[Document]:
+        readers: dict[str, LogReader | None] = {}
+        resolved = []
+        for event in events:
+            if event.get("source") != SOURCE or "pool" not in event.get("data", {}):
+                resolved.append(event)
+                continue
+            if (pool := str(event["data"]["pool"])) not in readers:
+                account, _, pool_id = pool.rpartition("/")
+                # A bare body names no account, which matters only if there are several.
+                account = account or (next(iter(self._services)) if len(self._services) == 1 else "")
+                site = self._watched(account, pool_id)
+                readers[pool] = LogReader(site) if site else None
+            if (reader := readers[pool]) and (completed := reader.completed(event)):
+                resolved.append(completed)
+        return resolved
+
+    def poll(self, deliver: Deliver, has_time: Callable[[], bool]) -> None:
+        turns, errors = Notes(self._store, Turn, TOPIC, "turn"), []
+        turn = turns.get("accounts") if len(self._services) > 1 else None
+        for number, (account, service) in enumerate(in_turn(self._services, turn.next if turn else "")):
+            if number and not has_time():
+                turns.put("accounts", Turn(account), float("inf"))
+                break
+            try:
+                Poll(
+                    service, partial(self._watched, account), self._store, self._clock(), deliver, has_time
+                ).run()
+            except CloudError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def held_by_us(self, pool: str) -> list[str]:
+        return inspection.held_by_us(self._site(*pool.split("/", 1)))
+
+    def advice(self, pool: str) -> list[Advice]:
+        return inspection.advice(self._site(*pool.split("/", 1)))
+
+    def _watched(self, account: str, pool_id: str) -> Site | None:
+        name = f"{account}/{pool_id}"
+        is_watched = account in self._services and any(fnmatchcase(name, pattern) for pattern in self._watch)
+        return self._site(account, pool_id) if is_watched else None
+
+    def _site(self, account: str, pool_id: str) -> Site:
+        return Site(self._services[account], pool_id, self._settings, self._store, self._archive, self._clock)

@@ -1,0 +1,90 @@
+"""Whether a node is broken, by Batch's own account of it. Nothing here calls anything."""
+
+import re
+from collections.abc import Iterable, Mapping
+from statistics import median
+from typing import NamedTuple
+
+from nodewarden.core.durations import HOUR, MINUTE
+from nodewarden.platforms.azure_batch.records import Execution, Node, seconds
+from nodewarden.settings.azure_batch import AzureBatchSettings
+
+START_TASK = "start task"
+
+# A node is stuck once it has taken this many times its pool's usual time, and this much longer.
+_STUCK_TIMES, _STUCK_MARGIN_SECONDS = 3, 15 * MINUTE
+_LONGEST_FIRST_BOOT_SECONDS = 3 * HOUR  # a start task that began later than this followed a reboot
+# What differs from node to node in the text of one cause.
+_PARTICULARS = re.compile(
+    r"tvm(?:ps)?[-_][\w-]+"
+    r"|\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d|UTC)?)?|\b\d\d:\d\d:\d\d[\d.,]*"
+    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{12,}\w*|\b0x[0-9a-f]{8,}"
+    r"|\b\d{1,3}(?:\.\d{1,3}){3}\b|(?<=process )\d+|(?<=pid )\d+|(?<=\[)\d+(?=\])",
+    re.IGNORECASE,
+)
+
+
+class Fault(NamedTuple):
+    name: str
+    detail: str  # the same for the same cause. That of a start task is completed from its output.
+    since: float
+    stops_work: bool = True
+    reboot_may_help: bool = False
+
+
+def fault_of(node: Node, usual: Mapping[str, float], options: AzureBatchSettings, now: float) -> Fault | None:
+    info = node.start_task_info
+    if node.state == "starttaskfailed":
+        return Fault(START_TASK, ending_of(info or Execution()), node.since, reboot_may_help=True)
+    if node.is_up and info and info.end_time and info.failed:  # its pool does not wait for success
+        return Fault(START_TASK, ending_of(info), seconds(info.end_time), stops_work=False)
+    if node.state in ("unusable", "unknown"):
+        # Batch tries to mend a node that it has only lost contact with, and none that has an error.
+        if node.errors:
+            return Fault(node.state, without_particulars(node.errors[0].text), node.since)
+        if now >= node.since + options.unusable_minutes * MINUTE:
+            return Fault(node.state, "Batch has lost contact with it, and has not repaired it", node.since)
+    if node.is_booting:
+        phase = START_TASK if node.state == "waitingforstarttask" else "boot"
+        limit = options.boot_minutes * MINUTE
+        if phase in usual:
+            limit = max(_STUCK_TIMES * usual[phase], usual[phase] + _STUCK_MARGIN_SECONDS)
+        if now >= node.since + limit:
+            detail = f"{node.state} for far longer than is usual"
+            return Fault("stuck", detail, node.since, reboot_may_help=phase == START_TASK)
+    return None
+
+
+def usual_times(nodes: Iterable[Node]) -> dict[str, float]:
+    """How long the nodes that are up took to boot, container images included, and to run their start task."""
+    times: dict[str, list[float]] = {}
+    for node in nodes:
+        info = node.start_task_info
+        if not node.is_up:
+            continue
+        if info and info.end_time and not info.failed:
+            times.setdefault(START_TASK, []).append(seconds(info.end_time) - seconds(info.start_time))
+        if info or (node.state == "idle" and not node.total_tasks_run):
+            booted = (seconds(info.start_time) if info else node.since) - node.allocated
+            if 0 <= booted < _LONGEST_FIRST_BOOT_SECONDS:
+                times.setdefault("boot", []).append(booted)
+    return {phase: float(round(median(taken))) for phase, taken in times.items()}
+
+
+def labels_of(node: Node) -> dict[str, str]:
+    image = node.virtual_machine_info.image_reference
+    own_image = "/".join((image.virtual_machine_image_id or "").split("/")[-3:])
+    labels = {
+        "size": node.vm_size,
+        "image": own_image or ":".join(filter(None, (image.offer, image.sku, image.exact_version))),
+        "priority": "dedicated" if node.is_dedicated else "spot",
+    }
+    return {name: value for name, value in labels.items() if value}
+
+
+def ending_of(info: Execution) -> str:
+    return without_particulars(info.error.text) or f"exit {info.exit_code}"
+
+
+def without_particulars(text: str) -> str:
+    return _PARTICULARS.sub("#", text).strip()

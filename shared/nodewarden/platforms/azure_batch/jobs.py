@@ -1,0 +1,151 @@
+"""Reads what has changed in one job. It asks for no task that is only queued, or that ended earlier."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from nodewarden.core.durations import HOUR, MINUTE
+from nodewarden.documents.events import Document
+from nodewarden.platforms.adapter import Deliver
+from nodewarden.platforms.azure_batch import witnesses
+from nodewarden.platforms.azure_batch.memory import Cursor, JobNote
+from nodewarden.platforms.azure_batch.preparation import review_preparation
+from nodewarden.platforms.azure_batch.queued import why_queued
+from nodewarden.platforms.azure_batch.records import Job, Node, Pool, Task
+from nodewarden.platforms.azure_batch.runs import Runs
+from nodewarden.platforms.azure_batch.service import BatchError, Page, odata_time, path
+from nodewarden.platforms.azure_batch.site import JOBS_KEPT_SECONDS, Site
+from nodewarden.platforms.azure_batch.troubles import Trouble, news_of
+
+OVERLAP_SECONDS = 15.0  # for Batch's clock, and for a change that its listings show a moment late
+
+_LONGEST_CATCH_UP_SECONDS = 2 * HOUR
+_QUEUE_SECONDS = 5 * MINUTE
+_STEP_TASKS = 100
+# Successes are only controls, of which the engine keeps a sample. Those on a failing node are all reported.
+_SUCCESSES_PER_POLL = 200
+_KEPT_FAILING = 64
+
+
+class JobReader:
+    def __init__(
+        self, site: Site, pool: Pool, nodes: Mapping[str, Node], job: Job, since: float, deliver: Deliver
+    ) -> None:
+        """`since` is where the reading of a job that has no note begins."""
+        self._site, self._pool, self._nodes, self._job, self._deliver = site, pool, nodes, job, deliver
+        self._saved = site.jobs.get(job.id.lower())
+        self._note = replace(
+            self._saved or JobNote(job.id, Cursor(since)),
+            id=job.id,
+            owner=next((pair.value or "" for pair in job.metadata if pair.name.lower() == "owner"), "")[:200],
+            manager=(job.job_manager_task and job.job_manager_task.id) or "",
+        )
+        self._runs = Runs(site, self._note, nodes)
+        self._waiting: list[Document] = []  # goes with the first failures, so that they are judged with it
+        self._told: set[str] = set()
+        self._successes = 0
+
+    def read(self, has_time: Callable[[], bool]) -> bool:
+        """False if it ran out of time. The next poll then goes on from where it stopped."""
+        site = self._site
+        self._waiting, alive, completed = witnesses.follow(site, self._note, self._runs)
+        self._waiting += self._endings(completed)
+        if self._job.state == "active":
+            starts, alive = witnesses.recruit(site, self._note, self._runs, alive)
+            self._waiting += starts
+        self._note = replace(self._note, witnesses=alive)
+        self._review_troubles()
+        return self._read_ended(has_time)
+
+    def _review_troubles(self) -> None:
+        site, now = self._site, self._site.clock()
+        troubles: list[Trouble] = []
+        if self._job.state == "active" and self._job.job_preparation_task is not None:
+            events, self._note, troubles = review_preparation(site, self._note, self._runs, self._nodes)
+            self._waiting += events
+        # While anything is said to be wrong, it is looked at each time, so that its end is seen.
+        if self._note.troubles or now >= self._note.queue_seen_at + _QUEUE_SECONDS:
+            troubles += why_queued(site, self._pool, self._nodes, self._job)
+            self._note = replace(self._note, queue_seen_at=now)
+        events, told = news_of(site.name, self._note.troubles, troubles, now)
+        self._waiting += events
+        self._note = replace(self._note, troubles=told)
+
+    def _read_ended(self, has_time: Callable[[], bool]) -> bool:
+        cursor, now = self._note.cursor, self._site.clock()
+        is_resumed = bool(cursor.until) and cursor.until > now - _LONGEST_CATCH_UP_SECONDS
+        if not is_resumed:
+            cursor = Cursor(max(cursor.since, now - _LONGEST_CATCH_UP_SECONDS), now)
+        while True:
+            page, cursor = self._page(cursor)
+            tasks = self._worth_telling(
+                sorted((t for t in page.value if t.id > cursor.after), key=lambda t: t.id)
+            )
+            while len(tasks) > _STEP_TASKS:
+                step, tasks = tasks[:_STEP_TASKS], tasks[_STEP_TASKS:]
+                self._commit(step, cursor := replace(cursor, after=step[-1].id))
+                if not has_time():
+                    return False
+            if page.next_link:
+                cursor = replace(cursor, link=page.next_link, after="")
+            elif is_resumed:  # what has ended since that listing began comes next
+                cursor, is_resumed = Cursor(cursor.until - OVERLAP_SECONDS, now), False
+            else:
+                self._commit(tasks, Cursor(cursor.until - OVERLAP_SECONDS), is_quiet=not page.value)
+                return True
+            self._commit(tasks, cursor)
+            if not has_time():
+                return False
+
+    def _page(self, cursor: Cursor) -> tuple[Page[Task], Cursor]:
+        only = (
+            f"state eq 'completed' and stateTransitionTime ge {odata_time(cursor.since)}"
+            f" and stateTransitionTime lt {odata_time(cursor.until)}"
+        )
+        where = path("jobs", self._job.id, "tasks")
+        try:
+            return self._site.service.page(Task, where, only, link=cursor.link), cursor
+        except BatchError as error:
+            if error.status != 400 or not cursor.link:
+                raise
+        return self._page(Cursor(cursor.since, cursor.until))  # the link has not lasted
+
+    def _worth_telling(self, tasks: Sequence[Task]) -> list[Task]:
+        failed = [task.node_info.node_id for task in tasks if task.execution_info.failed]
+        failing = {*self._note.failing, *failed[:_KEPT_FAILING]}
+        chosen = []
+        for task in tasks:
+            if task.id in self._told:
+                continue
+            is_routine = not (
+                task.execution_info.failed
+                or task.node_info.node_id in failing
+                or task.id.lower() in self._runs.reruns
+            )
+            self._successes += is_routine
+            if not is_routine or self._successes <= _SUCCESSES_PER_POLL:
+                chosen.append(task)
+        return chosen
+
+    def _endings(self, tasks: Sequence[Task]) -> list[Document]:
+        tasks = [task for task in tasks if task.node_info.node_id.strip()]  # the others never ran
+        self._told.update(task.id for task in tasks)
+        failed = [task.node_info.node_id for task in tasks if task.execution_info.failed]
+        failing = tuple(dict.fromkeys([*failed, *self._note.failing]))[:_KEPT_FAILING]
+        self._note = replace(self._note, failing=failing)
+        return [self._runs.ended(task) for task in tasks]
+
+    def _commit(self, tasks: Sequence[Task], cursor: Cursor, *, is_quiet: bool = False) -> None:
+        self._deliver([*self._waiting, *self._endings(tasks)])
+        self._waiting, saved = [], self._saved
+        self._note = replace(self._note, cursor=cursor)
+        # A job in which nothing happens costs no write: an old cursor finds the same nothing.
+        if (
+            is_quiet
+            and saved
+            and not saved.cursor.until
+            and saved == replace(self._note, cursor=saved.cursor)
+        ):
+            return
+        self._site.jobs.put(self._job.id.lower(), self._note, self._site.clock() + JOBS_KEPT_SECONDS)
+        self._saved = self._note

@@ -1,0 +1,113 @@
+"""What the adapter remembers between invocations. Every list is bounded, as a note holds 64 KB."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from nodewarden.platforms.azure_batch.records import Size
+
+Told = dict[str, float]  # the subjects of open troubles, and when each was last reported
+
+
+class _Note(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Turn(_Note, frozen=True):
+    next: str  # the account that the last poll had no time for
+
+
+class AccountNote(_Note, frozen=True):
+    jobs_since: float = 0.0  # every job that ended before this has been read
+    next_pool: str = ""
+
+
+class PoolNote(_Note, frozen=True):
+    id: str
+    next_job: str = ""
+    jobs: tuple[str, ...] = ()  # those that were active, whose witnesses must not outlive them
+    usual_boot: dict[str, float] = {}  # seconds, by phase
+    troubles: Told = {}
+    resized_to: Size = (0, 0)
+    resizes: int = 0  # how often a resize to that size has been tried again
+
+
+class Seen(Struct, frozen=True, array_like=True):
+    """What the engine has been told of one node."""
+
+    allocated: int
+    ready_at: int = 0
+    is_off: bool = False
+    by_others: bool = False  # someone else has disabled it
+    fault: str = ""
+    fault_since: float = 0.0
+    fault_told_at: float = 0.0
+    start_task_ended: float = 0.0  # the run of the start task whose result has been read
+
+
+class Shard(_Note, frozen=True):
+    nodes: dict[str, Seen] = {}
+
+
+class Claim(_Note, frozen=True):
+    """A node that is out by our hand. Batch itself keeps neither who disabled a node nor why."""
+
+    node: str
+    instance: str
+    # "waiting": it takes no work as it is, and nothing has been asked of Batch.
+    stage: Literal["waiting", "asked", "disabled", "releasing"] = "waiting"
+    saved_at: float = 0.0  # when its evidence was last saved
+    rebooted_for: float = 0.0  # the decision
+    autoscale_pauses: int = 0
+    is_stranded: bool = False  # Batch will not remove it while its pool autoscales
+
+
+class Refill(_Note, frozen=True):
+    """What a pool is owed once a node has left it: its size, or its autoscale formula."""
+
+    at: float
+    pool_created: float  # another pool may take its id
+    size: Size = (0, 0)
+    left_at: tuple[Size, ...] = ()  # the targets that our removals may leave. Any other is someone's choice.
+    formula: str = ""
+    interval: str | None = None
+
+
+class Witness(Struct, frozen=True, array_like=True):
+    """A run that the engine believes to be alive."""
+
+    node: str
+    attempt: int
+    retries: int
+    started: float
+    seen_at: float
+
+
+class Cursor(_Note, frozen=True):
+    """How far a job's ended tasks have been read. With `until`, the listing of that span is under way."""
+
+    since: float
+    until: float = 0.0
+    link: str = ""
+    after: str = ""  # the last task of that page that has been dealt with
+
+
+class JobNote(_Note, frozen=True):
+    id: str
+    cursor: Cursor
+    owner: str = ""
+    manager: str = ""  # its job manager task
+    witnesses: dict[str, Witness] = {}
+    failing: tuple[str, ...] = ()  # the nodes that failed its tasks last
+    unprepared: tuple[str, ...] = ()  # the nodes whose failed preparation has been reported
+    preparation_trouble: str = ""
+    queue_seen_at: float = 0.0
+    troubles: Told = {}
+
+
+class Rerun(_Note, frozen=True):
+    """Reactivation sets a task's retry count back to zero, so its later runs are numbered from here."""
+
+    task: str
+    failed_at: float
+    attempt: int

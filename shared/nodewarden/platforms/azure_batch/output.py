@@ -1,0 +1,76 @@
+"""What start tasks, preparations and tasks have printed."""
+
+from collections.abc import Sequence
+
+from nodewarden.causes.catalogue import UNKNOWN, classify
+from nodewarden.documents.events import Document
+from nodewarden.gate.reports import find_report
+from nodewarden.platforms.azure_batch.records import Pool
+from nodewarden.platforms.azure_batch.service import BatchError, path
+from nodewarden.platforms.azure_batch.site import Site
+from nodewarden.settings.causes import CauseSettings
+from nodewarden.sources.checks import Report
+from nodewarden.sources.redaction import redact
+
+STREAMS = ("stderr.txt", "stdout.txt")
+
+_TAIL_BYTES = 128 * 1024
+_LINES_SEARCHED = 30
+_GATE_MARKS = ("gate.py", "--admit", "batch-start-task.sh")
+
+
+class Output:
+    """Files by their names in the evidence, and why the others could not be had."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.files: dict[str, str] = {}
+        self.missed: dict[str, str] = {}
+        self._silence = ""  # a node that has let one call time out is asked for nothing more
+
+    def of_node(self, node: str, folder: str, stream: str) -> str:
+        name = f"{folder}/{stream}"
+        return self._read(name, self._site.path("nodes", node, "files", name))
+
+    def of_task(self, task: str, stream: str) -> str:
+        job, _, own_id = task.partition("/")
+        return self._read(f"victims/{task}/{stream}", path("jobs", job, "tasks", own_id, "files", stream))
+
+    def _read(self, name: str, where: str) -> str:
+        if self._silence and name not in self.files:
+            self.missed[name] = self._silence
+        elif name not in self.files and name not in self.missed:
+            try:
+                self.files[name] = self._site.service.tail(where, _TAIL_BYTES)
+            except BatchError as error:
+                if error.status == 429 or error.code == "ServerBusy":
+                    raise  # the file is there, and the next try will get it
+                self.missed[name] = str(error)
+                self._silence = "" if error.status else str(error)
+        return self.files.get(name, "")
+
+
+def telling_line(texts: Sequence[str], causes: Sequence[CauseSettings]) -> str:
+    """The last line that names a known cause, or else the last of the first text that has any."""
+    # A key that spans lines is known for one only while the text is whole.
+    tails = (redact(text).strip().splitlines()[-_LINES_SEARCHED:] for text in texts)
+    lines = [line.strip()[:1000] for tail in tails for line in reversed(tail) if line.strip()]
+    lines = [line for line in lines if not line.startswith('{"gate":')]
+    return next((line for line in lines if classify(line, causes) != UNKNOWN), lines[0] if lines else "")
+
+
+def runs_the_gate(pool: Pool) -> bool:
+    """Reading every new node's output costs two calls each, so it is done only where a report is likely."""
+    task = pool.start_task
+    texts = [task.command_line, *(file.file_path or "" for file in task.resource_files)] if task else []
+    return any(mark in text.lower() for text in texts for mark in _GATE_MARKS)
+
+
+def gate_report(stdout: str) -> Document | None:
+    """Anyone's script can print something like one, and a damaged report must not fail its whole batch."""
+    report = find_report(stdout)
+    try:
+        Report.model_validate(report)
+    except ValueError:
+        return None
+    return report

@@ -1,0 +1,216 @@
+"""Batch's answers, as far as they are read. A listing selects exactly these fields."""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from nodewarden.sources.native.azure_batch_runs import attempt_of, failure_text
+
+Size = tuple[int, int]  # dedicated and Spot nodes
+
+
+def seconds(moment: datetime | None) -> float:
+    """Zero for a time that Batch left out."""
+    return moment.timestamp() if moment else 0.0
+
+
+class Record(Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class Pair(Record, frozen=True):
+    name: str = ""
+    value: str | None = None
+
+
+class Error(Record, frozen=True):
+    code: str = ""
+    message: str | None = None
+    # Tasks, nodes and resizes each have their own name for the details.
+    details: tuple[Pair, ...] = ()
+    error_details: tuple[Pair, ...] = ()
+    values: tuple[Pair, ...] = ()
+
+    @property
+    def text(self) -> str:
+        details = (pair.value for pair in (*self.details, *self.error_details, *self.values))
+        return failure_text(self.code, self.message or "", details)
+
+
+class Execution(Record, frozen=True):
+    """Of a task, a start task or a job's preparation."""
+
+    start_time: datetime | None = None
+    end_time: datetime | None = None
+    exit_code: int | None = None
+    failure_info: Error | None = None
+    result: str | None = None
+    retry_count: int = 0
+    requeue_count: int = 0
+    task_root_directory: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        if self.result:
+            return self.result.lower() == "failure"
+        return bool(self.exit_code or self.failure_info)
+
+    @property
+    def error(self) -> Error:
+        return self.failure_info or Error()
+
+    @property
+    def attempt(self) -> int:
+        """Counted from the task's latest reactivation."""
+        return attempt_of(self.retry_count, self.requeue_count)
+
+
+class Image(Record, frozen=True):
+    offer: str | None = None
+    sku: str | None = None
+    exact_version: str | None = None
+    virtual_machine_image_id: str | None = None
+
+
+class Machine(Record, frozen=True):
+    image_reference: Image = Image()
+
+
+class Node(Record, frozen=True):
+    id: str
+    state: str
+    scheduling_state: str = "enabled"
+    state_transition_time: datetime | None = None
+    allocation_time: datetime | None = None
+    vm_size: str | None = None
+    is_dedicated: bool = True
+    total_tasks_run: int = 0
+    running_tasks_count: int = 0
+    start_task_info: Execution | None = None
+    errors: tuple[Error, ...] = ()
+    virtual_machine_info: Machine = Machine()
+
+    @property
+    def allocated(self) -> int:
+        return int(seconds(self.allocation_time))
+
+    @property
+    def since(self) -> float:
+        return seconds(self.state_transition_time)
+
+    @property
+    def is_disabled(self) -> bool:
+        return self.scheduling_state == "disabled"
+
+    @property
+    def is_up(self) -> bool:
+        return self.state in ("idle", "running", "offline")
+
+    @property
+    def is_booting(self) -> bool:
+        return self.state in ("creating", "starting", "rebooting", "reimaging", "waitingforstarttask")
+
+    @property
+    def is_off(self) -> bool:
+        """It keeps its id and its allocation time, and may come back."""
+        return self.state in ("preempted", "deallocating", "deallocated")
+
+
+class ResourceFile(Record, frozen=True):
+    file_path: str | None = None
+
+
+class StartTask(Record, frozen=True):
+    command_line: str = ""
+    resource_files: tuple[ResourceFile, ...] = ()
+    wait_for_success: bool = True
+
+
+class Evaluation(Record, frozen=True):
+    error: Error | None = None
+
+
+class Pool(Record, frozen=True):
+    id: str
+    etag: str = field(default="", name="eTag")
+    state: str = "active"
+    creation_time: datetime | None = None
+    allocation_state: str = ""
+    allocation_state_transition_time: datetime | None = None
+    current_dedicated_nodes: int = 0
+    current_low_priority_nodes: int = 0
+    target_dedicated_nodes: int = 0
+    target_low_priority_nodes: int = 0
+    resize_errors: tuple[Error, ...] = ()
+    resize_timeout: str | None = None
+    enable_auto_scale: bool = False
+    auto_scale_formula: str | None = None
+    auto_scale_evaluation_interval: str | None = None
+    auto_scale_run: Evaluation = Evaluation()
+    task_slots_per_node: int = 1
+    start_task: StartTask | None = None
+
+    @property
+    def size(self) -> Size:
+        return self.current_dedicated_nodes, self.current_low_priority_nodes
+
+    @property
+    def target(self) -> Size:
+        return self.target_dedicated_nodes, self.target_low_priority_nodes
+
+    @property
+    def is_steady(self) -> bool:
+        return self.state == "active" and self.allocation_state == "steady"
+
+
+class Place(Record, frozen=True):
+    pool_id: str = ""
+    node_id: str = ""
+
+
+class Named(Record, frozen=True):
+    id: str | None = None
+
+
+class Job(Record, frozen=True):
+    id: str
+    state: str
+    execution_info: Place = Place()
+    job_preparation_task: Named | None = None
+    job_manager_task: Named | None = None
+    metadata: tuple[Pair, ...] = ()
+
+
+class Width(Record, frozen=True):
+    number_of_instances: int = 1
+
+
+class Task(Record, frozen=True):
+    id: str
+    state: str
+    state_transition_time: datetime | None = None
+    execution_info: Execution = Execution()
+    node_info: Place = Place()
+    multi_instance_settings: Width = Width()
+
+
+class QueuedTask(Record, frozen=True):
+    id: str
+    multi_instance_settings: Width = Width()
+    required_slots: int = 1
+    depends_on: dict[str, object] | None = None
+
+
+class WholeTask(Task, frozen=True):
+    etag: str = field(default="", name="eTag")
+    exit_conditions: dict[str, object] | None = None
+
+
+class Subtask(Record, frozen=True):
+    node_info: Place = Place()
+
+
+class Preparation(Record, frozen=True):
+    pool_id: str
+    node_id: str
+    info: Execution = field(default=Execution(), name="jobPreparationTaskExecutionInfo")

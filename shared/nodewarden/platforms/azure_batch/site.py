@@ -1,0 +1,88 @@
+"""One pool: its names, its addresses in Batch and its notes."""
+
+from collections.abc import Callable
+from functools import cached_property
+from zlib import crc32
+
+from nodewarden.core.durations import DAY
+from nodewarden.core.policy import Policy
+from nodewarden.documents.events import Document, cloud_event, timestamp
+from nodewarden.platforms.azure_batch.memory import Claim, JobNote, Refill, Rerun, Seen, Shard
+from nodewarden.platforms.azure_batch.records import Node, Pool
+from nodewarden.platforms.azure_batch.service import Service, path
+from nodewarden.services.cloud import Archive
+from nodewarden.settings import Settings
+from nodewarden.sources.native.azure_batch_runs import SOURCE, pool_name
+from nodewarden.stores.notes import Notes
+from nodewarden.stores.pauses import in_force
+from nodewarden.stores.store import Store
+
+TOPIC = "azure-batch"
+JOBS_KEPT_SECONDS = 2 * DAY
+
+_SHARDS = 128  # of a pool's nodes. Each has room for about 400.
+
+
+def shard_of(node: str) -> str:
+    return str(crc32(node.encode()) % _SHARDS)
+
+
+class Site:
+    """Make one for each piece of work: it remembers the policy and the shards that it has read."""
+
+    def __init__(
+        self,
+        service: Service,
+        pool_id: str,
+        settings: Settings,
+        store: Store,
+        archive: Callable[[], Archive],
+        clock: Callable[[], float],
+    ) -> None:
+        assert settings.azure_batch
+        self.service, self.archive, self.clock, self._store = service, archive, clock, store
+        self.id, self.name = pool_id.lower(), pool_name(service.account, pool_id)
+        self.options, self.causes, self._settings = settings.azure_batch, settings.causes, settings
+        self.shards = Notes(store, Shard, TOPIC, "nodes", self.name)
+        self.claims = Notes(store, Claim, TOPIC, "claims", self.name)
+        self.jobs = Notes(store, JobNote, TOPIC, "jobs", self.name)
+        self.refills = Notes(store, Refill, TOPIC, "refills", service.account)
+        self._read: dict[str, dict[str, Seen]] = {}
+
+    @cached_property
+    def policy(self) -> Policy:
+        return in_force(self._store, self._settings.policy(self.name), self.name, self.clock())
+
+    def reruns(self, job: str) -> Notes[Rerun]:
+        return Notes(self._store, Rerun, TOPIC, "reruns", self.service.account, job.lower())
+
+    def path(self, *parts: str) -> str:
+        return path("pools", self.id, *parts)
+
+    def pool(self) -> Pool | None:
+        return self.service.get(Pool, self.path())
+
+    def machine(self, name: str, instance: str = "") -> Node | None:
+        """None if the node is gone, or another machine has its id by now."""
+        node = self.service.get(Node, self.path("nodes", name))
+        return node if node and instance in ("", self.instance(node.id, node.allocated)) else None
+
+    def instance(self, node: str, allocated: int) -> str:
+        """A node's id can be used again. Together with its allocation time it is one machine."""
+        return f"{self.name}/{node}@{timestamp(allocated)}"
+
+    def seen(self, node: str) -> Seen | None:
+        shard = shard_of(node)
+        if shard not in self._read:
+            self._read[shard] = (self.shards.get(shard) or Shard()).nodes
+        return self._read[shard].get(node)
+
+    def place(self, node: str, allocated: int | None, at: float) -> Document:
+        """Where something ran at `at`. A machine that has had the id only since then is not named."""
+        if allocated is None or at < allocated:
+            return {"name": node}
+        return {"name": node, "instance": self.instance(node, allocated)}
+
+    def node_event(self, kind: str, time: float, node: str, allocated: int, **facts: object) -> Document:
+        data = {"pool": self.name, "node": node, "instance": self.instance(node, allocated), **facts}
+        return cloud_event(kind, time, data, SOURCE)

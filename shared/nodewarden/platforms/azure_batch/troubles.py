@@ -1,0 +1,26 @@
+"""Faults that are no node's. Each is reported when it begins, now and then, and when it ends."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nodewarden.core.durations import MINUTE
+from nodewarden.documents.events import Document, cloud_event
+from nodewarden.platforms.azure_batch.memory import Told
+from nodewarden.sources.native.azure_batch_runs import SOURCE
+
+_REPEAT_SECONDS = 10 * MINUTE  # the engine closes an incident that has not been repeated for 30
+
+
+class Trouble(NamedTuple):
+    subject: str
+    message: str
+    stops_repairs: bool = False
+
+
+def news_of(pool: str, told: Told, troubles: Iterable[Trouble], now: float) -> tuple[list[Document], Told]:
+    present = {trouble.subject: trouble for trouble in troubles}
+    due = [trouble for trouble in present.values() if now >= told.get(trouble.subject, 0.0) + _REPEAT_SECONDS]
+    news: list[Document] = [trouble._asdict() for trouble in due]
+    news += [{"subject": subject, "over": True} for subject in told if subject not in present]
+    events = [cloud_event("pool.trouble", now, {"pool": pool, **data}, SOURCE) for data in news]
+    return events, {subject: told.get(subject, now) for subject in present} | {t.subject: now for t in due}
