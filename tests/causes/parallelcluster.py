@@ -85,6 +85,12 @@ def action_error(error, stage="executing", name=NODE, instance=INSTANCE):
     )
 
 
+def chef_error(component="config"):
+    failures = [{"error-title": "Error executing action `mount` on resource 'mount[/fsx]'"}]
+    compute = {"name": None, "instance-id": INSTANCE, "hostname": "ip-10-0-1-7"}
+    return record("chef-recipe-exception", {"failures": failures}, component=component, compute=compute)
+
+
 def launch_failures(kind, code, count=2):
     details = {code: {"count": count, "nodes": [{"name": NODE}]}} if count else {}
     return record(

@@ -7,7 +7,7 @@ from nodewarden.sources.native.parallelcluster import read
 from nodewarden.stores import keys
 from nodewarden.stores.memory import MemoryStore
 from nodewarden.stores.records import encode
-from tests.causes.parallelcluster import NODE, action_error, boot_failures, launch_failures
+from tests.causes.parallelcluster import NODE, action_error, boot_failures, chef_error, launch_failures
 from tests.scene import DAY, POOL, Scene, checks, dump, event, names, ready, run, stamp
 
 
@@ -84,6 +84,10 @@ def test_parallelclusters_error_record_answers_without_a_gate_and_moves_no_node(
         ("x: line 9: conda: not found",),
     )
     assert (scene.state(NODE), scene.scheduler.actions) == ("gone", [])
+
+
+def test_a_boot_that_chef_broke_never_ran_the_script():
+    assert boots_of(Scene().play(read(chef_error(), 0))).answer == "never_ran"
 
 
 class CountingStore(MemoryStore):

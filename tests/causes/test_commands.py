@@ -4,14 +4,15 @@ from contextlib import closing
 
 from nodewarden.documents.events import confirmation
 from nodewarden.stores.sqlite import SqliteStore
+from tests import command
+from tests.causes.in_process import nodewarden, report
 from tests.causes.parallelcluster import action_error
-from tests.command import COMMAND, nodewarden, report
-from tests.scene import EPOCH, HOUR, Scene, black_hole, checks, event, names, ready, stamp
+from tests.scene import EPOCH, HOUR, Scene, black_hole, checks, event, names, ready, run, stamp
 
 
 def test_classify_prints_the_fault_the_cause_and_the_next_step():
     given = json.dumps(action_error("Forbidden", "downloading"), indent=2)
-    found = json.loads(nodewarden("classify", stdin=given).stdout)
+    found = json.loads(command.nodewarden("classify", stdin=given).stdout)
     assert (found["fault"], found["cause"]) == ("fleet", "boot-script-unreachable")
     assert "never ran" in found["next_step"]
 
@@ -22,7 +23,7 @@ def test_classify_reads_the_end_of_a_long_output_that_is_not_text(tmp_path):
     )
     given = b"\xff\x00\n" * 2**20 + b"FlexLM server is down"
     done = subprocess.run(
-        [*COMMAND, "classify", "--config", tmp_path / "s.toml"], input=given, capture_output=True
+        [*command.COMMAND, "classify", "--config", tmp_path / "s.toml"], input=given, capture_output=True
     )
     assert json.loads(done.stdout) == {"fault": "fleet", "cause": "licence", "next_step": "Call IT."}
 
@@ -49,7 +50,21 @@ def test_explain_shows_failed_checks_a_refusal_and_a_keep(tmp_path):
     assert "Its checks failed at 2026-03-02T00:00:10Z\n  Failed: " in shown
     found = report("explain", "n0", "--state", state)
     assert (found["cause"]["cause"], found["refusal"]) == ("missing-module", "access denied")
-    assert (found["checks"]["result"], found["kept_until"]) == ("fail", "2026-03-02T01:00:00Z")
+    assert [checks["result"] for checks in found["reports"]] == ["fail", "unknown"]
+    assert (found["kept_until"], found["why_not_pulled"]) == ("2026-03-02T01:00:00Z", None)
+
+
+def test_explain_takes_a_list_of_nodes(tmp_path):
+    state = tmp_path / "s.db"
+    with closing(SqliteStore(state)) as store:
+        Scene(store).play(ready([*names(3), "odd[1]"]), run("1", "n1", 5, 1, fails=True))
+    done = nodewarden("explain", "n[1-3]", "--state", state, "--json")
+    failed, idle = json.loads(done.stdout)["nodes"]
+    assert (failed["node"], idle["node"]) == ("n1", "n2")
+    assert "such as n3" in done.stderr
+    assert failed["why_not_pulled"] in nodewarden("explain", "n1,n2", "--state", state).stdout
+    assert report("explain", "odd[1]", "--state", state)["node"] == "odd[1]"
+    assert "is not a host list" in nodewarden("explain", "n[1", "--state", state, status=2).stderr
 
 
 def test_explain_needs_something_to_explain():

@@ -10,8 +10,8 @@ import pytest
 from nodewarden.sources.boot_logs.cluster import read_boot_logs
 from nodewarden.sources.boot_logs.files import BadLogs
 from tests.causes import parallelcluster as cluster
+from tests.causes.in_process import nodewarden, report
 from tests.causes.parallelcluster import NODE, action_error, boot, clustermgtd, export, slurm_resume
-from tests.command import nodewarden, report
 
 FAILS = "echo unpacking the installer\nno-conda init\nno-mamba env create\n"
 CARRIES_ON = f"{FAILS}echo all done\n"
@@ -106,6 +106,29 @@ def test_a_boot_that_died_earlier_never_ran_it(tmp_path):
     logs = export(tmp_path, {"cloud-init-output": boot(tmp_path / "node", FAILS, chef=chef)})
     found = report("explain", "--logs", logs)
     assert (found["answer"], found["cause"]) == ("never_ran", "kernel-module-missing")
+
+
+@pytest.mark.parametrize(("component", "expected"), [("config", "never_ran"), ("finalize", "unknown")])
+def test_chefs_own_record_says_whether_the_script_had_its_turn(tmp_path, component, expected):
+    boots = answer(export(tmp_path, {"bootstrap_error_msg": cluster.chef_error(component)}))
+    assert boots.answer == expected
+    assert "mount[/fsx]" in boots.groups[0].latest.findings[0].detail
+
+
+def test_chefs_record_joins_the_output_of_the_same_boot(tmp_path):
+    output = boot(tmp_path / "node", "echo fine", chef='[[ "$*" != *::finalize ]]')
+    streams = {"cloud-init-output": output, "bootstrap_error_msg": cluster.chef_error("finalize")}
+    (group,) = answer(export(tmp_path, streams)).groups
+    assert (group.latest.answer, group.latest.findings[0].name) == ("exited_0", "Chef finalize")
+    assert "The boot failed later" in group.latest.why
+
+
+def test_indented_json_is_read_too(tmp_path):
+    streams = failed_node(tmp_path)
+    events = [{"message": line, "timestamp": ""} for line in streams["cloud-init-output"].splitlines()]
+    for document in ({"events": events}, streams["bootstrap_error_msg"]):
+        (tmp_path / "log.json").write_text(json.dumps(document, indent=2))
+        assert script_of(answer(tmp_path / "log.json")).exit_status == 127
 
 
 def test_commands_that_failed_inside_a_script_that_exited_0_are_found(tmp_path):

@@ -14,7 +14,7 @@ from nodewarden.settings.causes import CauseSettings, Fault
 
 HEAD_CHARACTERS, TAIL_CHARACTERS = 100_000, 400_000  # what is read of a longer text
 
-_REMEMBERED_CHARACTERS = 4000
+_REMEMBERED_TEXT, _REMEMBERED_LINE = 4000, 400  # characters
 _FAULTS: tuple[Fault, ...] = ("node", "capacity", "fleet", "workload", "ambiguous")  # the first found wins
 _BOOT_FAILED = "boot-script-failed"
 _BOOT_SCRIPTS_OWN = "The boot script itself is at fault, so a new node would fail too. Correct the script."
@@ -54,13 +54,18 @@ class _Catalogue:
             for counts, phrases in ((True, entry.phrases), (False, entry.unless))
             for phrase in phrases
         )
+        # Stack traces that differ in one line have the rest in common.
+        self._remembered = lru_cache(maxsize=2048)(self._ranks_in)
 
     def entries_in(self, text: str) -> list[_Entry]:
         ranks: set[int] = set()
         for line in _lines(text):
-            found = self._phrases.found_in(line)
-            ranks.update(rank for rank, counts in found if counts and (rank, False) not in found)
+            ranks.update(self._remembered(line) if len(line) <= _REMEMBERED_LINE else self._ranks_in(line))
         return [self._entries[rank] for rank in sorted(ranks)]
+
+    def _ranks_in(self, line: str) -> tuple[int, ...]:
+        found = self._phrases.found_in(line)
+        return tuple(rank for rank, counts in found if counts and (rank, False) not in found)
 
 
 def classify(text: str, extra: Sequence[CauseSettings] = ()) -> Cause:
@@ -79,7 +84,7 @@ def points_at_node(text: str) -> bool:
 
 def _known_entry(text: str) -> _Entry | None:
     # A bad node, or a bad array, fails thousands of tasks with the same words.
-    return (_remembered if len(text) <= _REMEMBERED_CHARACTERS else _best)(text)
+    return (_remembered if len(text) <= _REMEMBERED_TEXT else _best)(text)
 
 
 def _best(text: str) -> _Entry | None:

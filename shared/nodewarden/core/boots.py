@@ -107,7 +107,7 @@ def concern(script: Script) -> int:
 def _answer(script: Script, report: Checks) -> tuple[Answer, str]:
     name = script.name
     if not script.started:
-        return "never_ran", f"{name} never ran: the node booted, and has no record of its start."
+        return "never_ran", f"{name} never ran, although the node was launched."
     if script.exit_status is None:
         return "unfinished", f"{name} started, and had not ended when the gate reported."
     if script.exit_status:

@@ -1,7 +1,5 @@
 """Finds out what became of a pool's boot scripts, from a bounded number of its nodes."""
 
-from math import inf
-
 from nodewarden.core import boots
 from nodewarden.core.boots import BOOT_TROUBLE, PoolBoots
 from nodewarden.core.durations import DAY
@@ -60,11 +58,13 @@ def pool_boots(store: Store, settings: Settings, pool: str) -> PoolBoots:
     if any(trouble.subject == BOOT_TROUBLE for trouble in troubles):
         why = "Nodes were launched, and died before they could report. Give their logs with --logs."
         return PoolBoots("unknown", why, notes=tuple(notes))
-    if (ledger.get(keys.pool(pool), Pool) or Pool(pool)).heard_at == -inf:
-        notes += _other_pools(ledger, pool)
-    elif is_sample or not names:
-        return PoolBoots("unknown", "No boot of the last day was found.", notes=tuple(notes))
-    why = "No node has been launched yet, as far as nodewarden has heard. So no boot script has run."
+    if is_sample:
+        return PoolBoots("unknown", "None of the nodes that were read has been launched.", notes=tuple(notes))
+    if not ledger.get(keys.pool(pool), Pool):
+        notes += _other_pools(ledger)
+    elif not names:
+        notes.append("A node that went more than a day ago is listed only if it failed a check.")
+    why = "No node has been launched yet, as far as nodewarden knows. So no boot script has run."
     return PoolBoots("not_launched", why, notes=tuple(notes))
 
 
@@ -72,8 +72,7 @@ def _failures(pool: str) -> str:
     return f"failed-checks|{keys.part(pool)}"
 
 
-def _other_pools(ledger: Ledger, pool: str) -> list[str]:
+def _other_pools(ledger: Ledger) -> list[str]:
     """A mistyped name looks just like a pool that is still empty."""
-    known = (other.name for _, other in ledger.page(keys.POOLS, Pool, "", _POOLS_NAMED))
-    others = ", ".join(name for name in known if name != pool)
+    others = ", ".join(pool.name for _, pool in ledger.page(keys.POOLS, Pool, "", _POOLS_NAMED))
     return [f"No node of a pool of this name is known. Known pools include: {others}."] if others else []

@@ -11,6 +11,7 @@ from nodewarden.documents.events import Document
 from nodewarden.sources.boot_logs.files import unstamped
 from nodewarden.sources.events import BadEvent, parse_json
 from nodewarden.sources.native import parallelcluster
+from nodewarden.sources.native.parallelcluster_errors import boot_error
 
 _CYCLECLOUD = "Microsoft.CycleCloud."
 
@@ -54,8 +55,7 @@ def _said(record: object) -> str | None:
 
 def _of_parallelcluster(record: Document) -> Iterator[str]:
     kind, detail = record["event-type"], record.get("detail")
-    if kind == "custom-action-error":
-        error = parallelcluster.ActionError.model_validate(record)
+    if error := boot_error(record):
         yield from (kind, error.message, error.output)
     elif isinstance(detail, dict) and detail.get("count") != 0:
         codes = detail.get("error-details")

@@ -9,15 +9,18 @@ from pydantic import ValidationError
 
 from nodewarden.core import boots
 from nodewarden.core.boots import Boot, PoolBoots
+from nodewarden.core.checks import Finding
 from nodewarden.documents.events import Document
 from nodewarden.sources.boot_logs.files import BadLogs, Log, logs_in
 from nodewarden.sources.boot_logs.head_log import HeadLog
-from nodewarden.sources.boot_logs.node_log import NodeLog, answer_for_failure
+from nodewarden.sources.boot_logs.node_log import CONFIGURED, NodeLog, answer_for_failure
 from nodewarden.sources.checks import kept_script
 from nodewarden.sources.complaints import complaints_in
+from nodewarden.sources.errors import summary
 from nodewarden.sources.events import BadEvent, complaint, parse_json
 from nodewarden.sources.fields import tag
-from nodewarden.sources.native.parallelcluster import ActionError, is_record
+from nodewarden.sources.native.parallelcluster import is_record
+from nodewarden.sources.native.parallelcluster_errors import ActionError, ChefError, boot_error
 
 _DAMAGE_NAMED = 5
 
@@ -51,12 +54,12 @@ class _Cluster:
     def _read_record(self, log: Log, record: Document) -> None:
         self._names.add(tag(str(record["cluster-name"])))
         try:
-            if record["event-type"] == "custom-action-error":
-                self._errors.append(_boot_of(ActionError.model_validate(record)))
+            if error := boot_error(record):
+                self._errors.append(_boot_of(error))
             else:
                 self._head.read_record(record)
-        except ValidationError as error:
-            self.damaged.append(f"{log.path} holds a damaged record: {complaint(error)}.")
+        except ValidationError as damage:
+            self.damaged.append(f"{log.path} holds a damaged record: {complaint(damage)}.")
 
     def answer(self, pool: str | None) -> PoolBoots:
         head, damaged = self._head, list(dict.fromkeys(self.damaged))[:_DAMAGE_NAMED]
@@ -93,12 +96,18 @@ def _record_in(line: str) -> Document | None:
     return record if isinstance(record, dict) and is_record(record) else None
 
 
-def _boot_of(error: ActionError) -> Boot:
-    name, output = error.detail.action or "A custom action", error.output
-    script = kept_script(name, error.started, error.exit_status, output, complaints_in(output))
-    answer, why = answer_for_failure(name, error.exit_status)
-    node = error.node or error.compute.hostname or error.compute.instance_id
-    return Boot(node, error.compute.instance_id, error.datetime, answer, why, script)
+def _boot_of(error: ActionError | ChefError) -> Boot:
+    output, node, instance = error.output, error.node, error.compute.instance_id
+    if isinstance(error, ActionError):
+        status = error.exit_status
+        script = kept_script(error.step, status is not None, status, output, complaints_in(output))
+        return Boot(node, instance, error.datetime, *answer_for_failure(error.step, status), script)
+    finding = Finding(error.step, "fail", summary(output))
+    if error.came_first:
+        why = f"{CONFIGURED} never ran: the boot failed before its turn."
+        return Boot(node, instance, error.datetime, "never_ran", why, None, (finding,))
+    why = f"The boot failed in {error.step}, which is no script of yours. Add the node's cloud-init-output."
+    return Boot(node, instance, error.datetime, "unknown", why, None, (finding,))
 
 
 def _joined(outputs: Sequence[Boot], errors: Sequence[Boot]) -> list[Boot]:
@@ -108,7 +117,7 @@ def _joined(outputs: Sequence[Boot], errors: Sequence[Boot]) -> list[Boot]:
     for error in dict.fromkeys(errors):
         output = joined.pop(error.instance, None)
         # Files copied from a node name no instance. With one of each, they can only be one node's.
-        if not output and len(errors) == len(unnamed) == 1 and unnamed[0].why == error.why:
+        if not output and len(errors) == len(unnamed) == 1 and unnamed[0].answer == error.answer:
             output = joined.pop(unnamed[0].node)
         joined[error.instance or error.node] = _with_output(error, output) if output else error
     return list(joined.values())
@@ -117,6 +126,8 @@ def _joined(outputs: Sequence[Boot], errors: Sequence[Boot]) -> list[Boot]:
 def _with_output(error: Boot, output: Boot) -> Boot:
     if error.at == -inf:  # the plain text of older versions only repeats the other log's last line
         return output if output.answer == error.answer else error
+    if error.findings:  # Chef's record names the node and the step, and the other log has the rest
+        return replace(output, node=error.node, instance=error.instance, findings=error.findings)
     one, other = output.script, error.script
     if not one or not other or one.name != other.name or not other.started:
         return error

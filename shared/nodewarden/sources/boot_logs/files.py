@@ -1,16 +1,21 @@
 """Finds the logs in files, folders and archives, and reads their lines. It unpacks nothing to disk."""
 
+import json
 import os
 import re
 import tarfile
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import BinaryIO, NamedTuple, cast
 
+from nodewarden.sources.events import BadEvent, parse_json
 from nodewarden.sources.files import unpacked
 
 _LINE_BYTES = 4 * 2**20  # an error record holds all of a script's standard error
+_DOCUMENT_LINES = 100_000
 
 _WANTED = re.compile(r"cloud-init-output|bootstrap_error_msg|clustermgtd|slurm_resume")
 _STREAM = re.compile(r"([\w-]{1,63})\.(i-[0-9a-f]{8,17})\.")
@@ -65,7 +70,12 @@ def _logs_of(path: Path, file: BinaryIO, damaged: list[str]) -> Iterator[Log]:
 
 def _log(path: PurePath, content: BinaryIO, damaged: list[str]) -> Log:
     stream = _STREAM.match(path.name) or _STREAM.match(path.parent.name)
-    return Log(path, stream[1] if stream else "", stream[2] if stream else "", _lines(path, content, damaged))
+    return Log(
+        path,
+        stream[1] if stream else "",
+        stream[2] if stream else "",
+        _unindented(_lines(path, content, damaged)),
+    )
 
 
 def _lines(path: PurePath, content: BinaryIO, damaged: list[str]) -> Iterator[str]:
@@ -74,6 +84,22 @@ def _lines(path: PurePath, content: BinaryIO, damaged: list[str]) -> Iterator[st
             yield unstamped(raw.decode(errors="replace").rstrip("\r\n"))
     except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
         damaged.append(_complaint(path, error))
+
+
+def _unindented(lines: Iterator[str]) -> Iterator[str]:
+    """Makes lines of an indented JSON document: one record, or what `get-cluster-log-events` has printed."""
+    start = list(islice(lines, 1))
+    if [line.strip() for line in start] == ["{"]:
+        start += islice(lines, _DOCUMENT_LINES)
+        with suppress(BadEvent):
+            match parse_json("\n".join(start)):
+                case {"events": [*events]}:
+                    messages = (event.get("message") for event in events if isinstance(event, dict))
+                    start = [line for message in messages for line in str(message).split("\n")]
+                case record:
+                    start = [json.dumps(record)]
+    yield from start
+    yield from lines
 
 
 def unstamped(line: str) -> str:

@@ -50,6 +50,7 @@ class HeadLog:
 
     def read_record(self, record: Document) -> None:
         self.was_seen = True
+        self.launched |= record.get("node-role") == "ComputeFleet"
         detail = record.get("detail")
         if record["event-type"] in _COUNTS_OF_LAUNCHED_NODES and isinstance(detail, dict):
             self.launched |= bool(detail.get("count"))

@@ -1,15 +1,14 @@
 """ParallelCluster's structured log records: bootstrap_error_msg, clustermgtd.events, slurm_resume.events."""
 
-from typing import Annotated, Any
-
-from pydantic import BaseModel, Field
+from typing import Any
 
 from nodewarden.core.boots import BOOT_TROUBLE
 from nodewarden.core.text import counted
 from nodewarden.documents.events import Document, cloud_event, timestamp
 from nodewarden.sources import errors
 from nodewarden.sources.complaints import complaints_in
-from nodewarden.sources.fields import InstanceId, Moment, Name, Tag, tag
+from nodewarden.sources.fields import Tag, tag
+from nodewarden.sources.native.parallelcluster_errors import ActionError, ChefError, Part, Record, boot_error
 from nodewarden.sources.native.reader import Ignored
 from nodewarden.sources.redaction import redacted_tail
 
@@ -30,77 +29,18 @@ _REPLACED_ANYWAY = (
 )
 
 
-class _Part(BaseModel, defer_build=True, alias_generator=lambda name: name.replace("_", "-")):
-    pass
-
-
-class _Record(_Part):
-    datetime: Moment
-    cluster_name: Name
-    message: str = ""
-
-
-class _Compute(_Part):
-    name: Tag = ""
-    hostname: Tag = ""
-    instance_id: InstanceId = ""
-
-
-class _Exit(BaseModel, defer_build=True):
-    exit_code: Annotated[int, Field(ge=-255, le=255)] | None = None
-    stderr: str | None = None
-    status_code: int | None = None
-    status_reason: str | None = None
-
-
-class _Step(_Part):
-    action: Tag = ""
-    stage: Tag = ""
-    error: str | _Exit | None = None
-
-
-class ActionError(_Record):
-    """A compute node could not fetch or run a custom action, and is about to shut down."""
-
-    compute: _Compute
-    detail: _Step
-
-    @property
-    def node(self) -> str:
-        """Empty if the node had not learned its name yet."""
-        return "" if self.compute.name == "unknown" else self.compute.name
-
-    @property
-    def started(self) -> bool:
-        return self.detail.stage != "downloading" and "making the file executable" not in self.message
-
-    @property
-    def exit_status(self) -> int | None:
-        if not self.started:
-            return None
-        error = self.detail.error
-        return (error.exit_code if isinstance(error, _Exit) else None) or 1
-
-    @property
-    def output(self) -> str:
-        error = self.detail.error
-        if isinstance(error, _Exit) and error.status_code:
-            return f"HTTP error {error.status_code} {error.status_reason or ''}".strip()
-        return (error.stderr if isinstance(error, _Exit) else error) or ""
-
-
-class _Named(_Part):
+class _Named(Part):
     name: Tag
 
 
-class _Count(_Part):
+class _Count(Part):
     failure_type: Tag = ""
     count: int
     nodes: list[_Named] = []
     error_details: dict[str, Any] | None = None
 
 
-class _Counted(_Record):
+class _Counted(Record):
     detail: _Count
 
 
@@ -112,8 +52,8 @@ def read(payload: Document, now: float) -> list[Document] | None:
     if not is_record(payload):
         return None
     kind = payload["event-type"]
-    if kind == "custom-action-error":
-        return _failed_boot(ActionError.model_validate(payload))
+    if error := boot_error(payload):
+        return _failed_boot(error)
     if kind in ("node-launch-failure-count", "protected-mode-error-count"):
         record = _Counted.model_validate(payload)
         if record.detail.count <= 0:
@@ -124,31 +64,36 @@ def read(payload: Document, now: float) -> list[Document] | None:
     if kind in _REPLACED_ANYWAY:
         # It names no instance, so by now each name may belong to a healthy successor.
         raise Ignored(f"ParallelCluster itself replaces the nodes of a {kind}")
-    raise Ignored(f"ParallelCluster's {tag(kind)!r} reports no fault")
+    raise Ignored(f"ParallelCluster's {tag(kind)!r} reports no fault that nodewarden acts on")
 
 
-def _failed_boot(record: ActionError) -> list[Document]:
-    name = record.node or record.compute.hostname or record.compute.instance_id
-    node = {"pool": record.cluster_name, "node": name, "instance": record.compute.instance_id}
-    action, output = record.detail.action or "custom action", redacted_tail(record.output, _SENT_CHARACTERS)
+def _failed_boot(record: ActionError | ChefError) -> list[Document]:
+    node = {"pool": record.cluster_name, "node": record.node, "instance": record.compute.instance_id}
+    detail = record.message if isinstance(record, ActionError) else record.output or record.message
     report = {
         "result": "fail",
         "enforced": False,  # the node shuts itself down, so there is nothing to take out of service
-        "checks": [{"name": action, "result": "fail", "detail": errors.summary(record.message)}],
-        "scripts": [
-            {
-                "name": action,
-                "started_at": timestamp(record.datetime) if record.started else None,
-                "exit_status": record.exit_status,
-                "output": output,
-                "failed_commands": complaints_in(output),
-            }
-        ],
+        "checks": [{"name": record.step, "result": "fail", "detail": errors.summary(detail)}],
+        "scripts": _scripts(record),
     }
     return [
         cloud_event("node.checked", record.datetime, node | {"checks": report}, _SOURCE),
         cloud_event("node.gone", record.datetime, node | {"reason": "its boot failed"}, _SOURCE),
     ]
+
+
+def _scripts(record: ActionError | ChefError) -> list[Document]:
+    if isinstance(record, ChefError):
+        return [{"name": "OnNodeConfigured", "started_at": None}] if record.came_first else []
+    output = redacted_tail(record.output, _SENT_CHARACTERS)
+    script = {
+        "name": record.step,
+        "started_at": None if record.exit_status is None else timestamp(record.datetime),
+        "exit_status": record.exit_status,
+        "output": output,
+        "failed_commands": complaints_in(output),
+    }
+    return [script]
 
 
 def _launch_trouble(detail: _Count) -> Document:

@@ -1,0 +1,140 @@
+"""`nodewarden explain NODE`: where a node stands, and why."""
+
+from collections import Counter
+
+from msgspec import to_builtins
+
+from nodewarden.causes.catalogue import UNKNOWN, Cause, classify
+from nodewarden.cli import explain_pool
+from nodewarden.cli.terminal import heading, say, table
+from nodewarden.core.boots import reports_of
+from nodewarden.core.checks import Checks
+from nodewarden.core.decisions import Evidence, Exhibit
+from nodewarden.core.durations import spoken
+from nodewarden.core.node import Node
+from nodewarden.core.wording import sentence, spoken_odds
+from nodewarden.documents import reports as documents
+from nodewarden.documents.events import Document, timestamp
+from nodewarden.engine.reports import Explanation
+from nodewarden.settings import Settings
+
+
+def _latest_reports(node: Node) -> list[Checks]:
+    """The latest, after the one before it if that still stands: could-not-check undoes no failure."""
+    reports = reports_of(node)
+    decided = [checks for checks in reports if checks.result != "unknown"]
+    return list(dict.fromkeys([*decided[-1:], *reports[-1:]]))
+
+
+def _cause(explanation: Explanation, settings: Settings) -> Cause | None:
+    """That of its failed checks, or else the commonest among the failures that count against it."""
+    node = explanation.node
+    failures = explanation.evidence.failures
+    if node.decision and node.standing.out:
+        failures = node.decision.evidence.failures or failures
+    details = [f.detail for checks in _latest_reports(node) for f in checks.findings if f.result == "fail"]
+    for texts in (details, [failure.message for failure in failures]):
+        causes = Counter(classify(text, settings.causes) for text in texts)
+        if known := next((cause for cause, _ in causes.most_common() if cause != UNKNOWN), None):
+            return known
+    return None
+
+
+def document(explanation: Explanation, settings: Settings, now: float) -> Document:
+    node = explanation.node
+    return documents.of_node(node) | {
+        "why": _why(explanation),
+        "cause": to_builtins(_cause(explanation, settings)),
+        "why_not_pulled": explanation.why_not_pulled or None,
+        "reports": [_report(checks) for checks in _latest_reports(node)],
+        "refusal": node.refusal or None,
+        "kept_until": timestamp(node.kept_until) if node.kept_until > now else None,
+        "labels": dict(node.labels),
+        "evidence": documents.of_evidence(explanation.evidence),
+        "decisions": [documents.of_decision(decision) for decision in explanation.decisions],
+        "attempts": [
+            {
+                "task": attempt.task,
+                "attempt": attempt.number,
+                "outcome": attempt.outcome,
+                "started_at": timestamp(attempt.started),
+                "ended_at": timestamp(attempt.ended),
+            }
+            for attempt in explanation.attempts
+        ],
+    }
+
+
+def _report(checks: Checks) -> Document:
+    return {
+        "at": timestamp(checks.at),
+        "result": checks.result,
+        "enforced": checks.enforced,
+        "checks": to_builtins(checks.findings),
+        "script": to_builtins(checks.script),
+    }
+
+
+def _why(explanation: Explanation) -> str:
+    node = explanation.node
+    if node.state == "gone":
+        return f"{node.name} is gone."
+    if node.decision and (node.state != "serving" or node.standing.refused):
+        return node.decision.why
+    return sentence(node.name, explanation.evidence)
+
+
+def show(explanation: Explanation, settings: Settings, now: float) -> None:
+    node = explanation.node
+    instance = f" (instance {node.machine.instance})" if node.machine.instance else ""
+    state = "on probation" if node.state == "probation" else node.state
+    until = f" until {timestamp(node.standing.until)}" if node.standing.out else ""
+    say(f"{node.name}{instance} in pool {node.pool} is {state}{until}", "bold")
+    say(_why(explanation))
+    if explanation.why_not_pulled:
+        say(explanation.why_not_pulled)
+    if node.refusal:
+        say(f"The platform refused its latest action: {node.refusal}")
+    elif node.standing.out and not node.drained:
+        say("It has not been drained: its pool is only observed, or paused.")
+    if node.drained_by_others:
+        say("Someone else has drained it, so nodewarden leaves it alone.")
+    if node.kept_until > now:
+        say(f"An operator keeps it until {timestamp(node.kept_until)}: it will not be rebooted or replaced.")
+    if outcomes := Counter(attempt.outcome for attempt in explanation.attempts):
+        counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
+        say(f"Its latest attempts: {counts}.")
+    if cause := _cause(explanation, settings):
+        heading(f"Cause, going by the error text alone: {cause.cause} (fault: {cause.fault})")
+        say(cause.next_step)
+    for checks in _latest_reports(node):
+        _show_checks(checks)
+    _show_evidence(explanation.evidence)
+    if explanation.decisions:
+        heading("Decisions")
+        table(("at", "decision", "why"), [(timestamp(d.at), d.kind, d.why) for d in explanation.decisions])
+
+
+def _show_checks(checks: Checks) -> None:
+    result = {"pass": "passed", "fail": "failed", "unknown": "could not be made"}[checks.result]
+    heading(f"Its checks {result} at {timestamp(checks.at)}")
+    explain_pool.show_findings(checks.findings)
+    if checks.script and checks.result == "fail":
+        explain_pool.show_script(checks.script)
+
+
+def _show_evidence(evidence: Evidence) -> None:
+    if evidence.failures:
+        heading(f"Evidence now: the odds of a fault are {spoken_odds(evidence.odds)}")
+        table(("task", "owner", "died after", "siblings", "rerun", "error"), map(_exhibit, evidence.failures))
+
+
+def _exhibit(failure: Exhibit) -> tuple[object, ...]:
+    return (
+        failure.task,
+        failure.owner,
+        "unknown" if failure.seconds is None else spoken(failure.seconds, up=True),
+        f"{failure.siblings_lived} lived, {failure.siblings_died} died",
+        "" if failure.rerun == "none" else failure.rerun,
+        failure.message or ("" if failure.exit_code is None else f"exit code {failure.exit_code}"),
+    )

@@ -1,0 +1,17 @@
+"""Runs a command as tests.command does, without the second that it takes to start a process."""
+
+import json
+
+from typer.testing import CliRunner
+
+from nodewarden.cli.app import app
+
+
+def nodewarden(*arguments, status=0):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == status, done.stderr
+    return done
+
+
+def report(*arguments):
+    return json.loads(nodewarden(*arguments, "--json").stdout)
