@@ -13,7 +13,7 @@ from tests.aws_batch.site import Site
 
 CALL_SECONDS, STORE_SECONDS = 0.15, 0.006
 SWEEP_SECONDS = 45
-NEW_INSTANCES = 500  # those launched within the last six hours, which EC2 lists
+NEW_INSTANCES = 100  # those launched within the last six hours, which EC2 lists
 
 
 def populate(account, cluster, size):

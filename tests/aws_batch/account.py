@@ -27,6 +27,16 @@ ECS_ARN = f"arn:aws:ecs:{REGION}:{ACCOUNT}"
 TAG = "nodewarden-cluster"
 CHANGES = ("UpdateContainerInstancesState", "TerminateInstances", "SendCommand")
 
+# A benchmark has no conftest, and must not let the SDK look for real ones.
+_CREDENTIALS = {
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_DEFAULT_REGION": REGION,
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
+
 
 class Refusal(Exception):
     def __init__(self, code):
@@ -202,6 +212,8 @@ class Account:
         if asked["cluster"] not in self.ecs.clusters:
             raise Refusal("ClusterNotFoundException")
         arns = forward({"cluster": asked["cluster"]})["containerInstanceArns"]
+        if "filter" in asked and "nextToken" not in asked:  # ECS may give fewer than were asked for
+            return {"containerInstanceArns": [], "nextToken": "-"}
         if "filter" in asked:
             instance = re.fullmatch(r"ec2InstanceId == (\S+)", asked["filter"])[1]
             arns = [arn for arn in arns if self.registered[arn.rpartition("/")[2]].instance == instance]
@@ -325,7 +337,7 @@ def running_account():
         url = f"http://127.0.0.1:{server.server_port}"
         endpoints = {f"AWS_ENDPOINT_URL_{service}": url for service in ("ECS", "EC2", "BATCH", "SSM")}
         try:
-            with patch.dict(os.environ, endpoints):
+            with patch.dict(os.environ, _CREDENTIALS | endpoints):
                 yield account
         finally:
             server.shutdown()

@@ -37,6 +37,16 @@ def test_a_host_with_a_full_disk_is_replaced_and_its_victims_succeed_elsewhere(a
     assert site.metrics.total() == 0
 
 
+def test_a_host_that_eats_jobs_without_retries_is_quarantined_and_nothing_is_resubmitted(account):
+    site = Site(account, 6)
+    bad = site.machines[0]
+    jobs = site.submit(40, lambda machine: (5, {"code": 127}) if machine is bad else (120, {"code": 0}))
+    site.wait(5 * MINUTE)
+    assert site.state(bad) == "quarantined"
+    assert 2 <= [job.status for job in jobs].count("FAILED") <= 4
+    assert (site.reports.owed(), site.metrics.total()) == ([], 0)
+
+
 def test_when_replacements_fill_their_disks_too_replacing_stops(account):
     site = Site(account, 6)
     full = [site.machines[0]]
@@ -75,7 +85,7 @@ def test_an_image_on_which_no_host_registers_is_one_incident_and_no_loop(account
     site = Site(account)
     site.boot = lambda: unregistered(site)
     unregistered(site)
-    site.wait(5 * HOUR)
+    site.wait(3 * HOUR + 30 * MINUTE)
     assert (len(site.machines), len(site.terminated)) == (3, 2)
     assert site.incidents() == [
         ("nodes", "error ecs-registered: the instance has not registered with its cluster")

@@ -1,55 +1,32 @@
 """The calls to ECS, Batch, EC2 and Systems Manager. Each raises `CloudError` when it fails."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from threading import Lock
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import boto3
 from pydantic import ValidationError
 
+from nodewarden.platforms.aws_batch.replies import (
+    Environment,
+    Instance,
+    Registration,
+    id_in,
+    instance_in,
+    pool_in,
+    registrations_in,
+)
 from nodewarden.services.aws.calls import CONFIG, calling
 from nodewarden.services.cloud import CloudError
 from nodewarden.settings.aws_batch import POOL_PREFIX
 from nodewarden.sources.events import complaint
 from nodewarden.sources.native.aws_batch import Job
-from nodewarden.sources.native.ecs import labels_of
 
 PAGE = 100  # the most that ECS and Batch describe in one call
 CLUSTER_TAG = "nodewarden-cluster"  # on an EC2 instance: where it belongs, and that it may be terminated
 
 _BATCH_TAG = "AWSBatchServiceTag"
-_HOST_CHECKS = ("ACCELERATED_COMPUTE", "CONTAINER_RUNTIME")
 _BUILDING = Lock()  # threads may share a client, but not the session that builds it
-
-
-class Registration(NamedTuple):
-    """A container instance. An EC2 instance whose agent loses its memory registers as a second one."""
-
-    instance: str
-    status: str
-    version: int  # grows with each change: a task placed or stopped, the agent leaving or returning
-    connected: bool
-    tasks: int
-    registered_at: float
-    labels: dict[str, str]
-    impaired: tuple[str, ...]
-
-    @property
-    def has_joined(self) -> bool:
-        return self.status in ("ACTIVE", "DRAINING")
-
-
-class Instance(NamedTuple):
-    id: str
-    state: str
-    launched_at: float
-    tags: dict[str, str]
-
-
-class Environment(NamedTuple):
-    name: str
-    pool: str
-    fault: str  # why Batch has found it invalid
 
 
 class Api:
@@ -59,17 +36,22 @@ class Api:
 
     def pools(self) -> list[str]:
         arns = self._all("ecs", "list_clusters", "clusterArns", maxResults=PAGE)
-        return sorted(map(_pool, arns))
+        return sorted(map(pool_in, arns))
 
-    def nodes(self, pool: str, token: str) -> tuple[list[str], str]:
+    def nodes(self, pool: str, token: str, query: str = "") -> tuple[list[str], str]:
         """One page, and the token of the next."""
-        reply = self._in(pool, "list_container_instances", maxResults=PAGE, **_unless_empty(nextToken=token))
-        return list(map(_id, reply.get("containerInstanceArns", []))), reply.get("nextToken") or ""
+        narrowing = _unless_empty(nextToken=token, filter=query)
+        reply = self._in(pool, "list_container_instances", maxResults=PAGE, **narrowing)
+        return list(map(id_in, reply.get("containerInstanceArns", []))), reply.get("nextToken") or ""
 
     def nodes_on(self, pool: str, instance: str) -> list[str]:
         """The registrations of one EC2 instance that can hold tasks."""
-        reply = self._in(pool, "list_container_instances", filter=f"ec2InstanceId == {instance}")
-        found = self.describe(pool, list(map(_id, reply.get("containerInstanceArns", []))))
+        query = f"ec2InstanceId == {instance}"
+        nodes, token = self.nodes(pool, "", query)
+        while token:  # a page may be empty, and yet not the last
+            more, token = self.nodes(pool, token, query)
+            nodes += more
+        found = self.describe(pool, nodes)
         return [node for node, known in found.items() if known.has_joined and known.instance == instance]
 
     def describe(self, pool: str, nodes: Sequence[str]) -> dict[str, Registration]:
@@ -78,18 +60,18 @@ class Api:
         for page in _pages(nodes):
             health = ["CONTAINER_INSTANCE_HEALTH"]
             reply = self._in(pool, "describe_container_instances", containerInstances=page, include=health)
-            found |= _registrations(reply, page)
+            found |= registrations_in(reply, page)
         return found
 
     def set_status(self, pool: str, node: str, status: Literal["ACTIVE", "DRAINING"]) -> Registration | None:
         reply = self._in(pool, "update_container_instances_state", containerInstances=[node], status=status)
-        return _registrations(reply, [node]).get(node)
+        return registrations_in(reply, [node]).get(node)
 
     def environments(self) -> list[Environment]:
         return [
             Environment(
                 each["computeEnvironmentName"],
-                _pool(each["ecsClusterArn"]),
+                pool_in(each["ecsClusterArn"]),
                 (each.get("statusReason") or "no reason given") if each.get("status") == "INVALID" else "",
             )
             for each in self._all("batch", "describe_compute_environments", "computeEnvironments")
@@ -109,7 +91,7 @@ class Api:
         reservations = (
             r for f in filters for r in self._all("ec2", "describe_instances", "Reservations", Filters=f)
         )
-        return {each["InstanceId"]: _instance(each) for r in reservations for each in r["Instances"]}
+        return {each["InstanceId"]: instance_in(each) for r in reservations for each in r["Instances"]}
 
     def launched_in(self, hours: Sequence[str], token: str) -> tuple[list[Instance], str]:
         """One page of the running instances that may belong to a cluster. An hour is like 2026-01-05T09."""
@@ -121,7 +103,7 @@ class Api:
         paging = _unless_empty(NextToken=token)
         reply = self._call("ec2", "describe_instances", Filters=filters, MaxResults=500, **paging)
         found = [
-            _instance(each) for reservation in reply["Reservations"] for each in reservation["Instances"]
+            instance_in(each) for reservation in reply["Reservations"] for each in reservation["Instances"]
         ]
         return found, reply.get("NextToken") or ""
 
@@ -185,50 +167,9 @@ class Api:
             return self._clients[service]
 
 
-def _registrations(reply: Mapping[str, Any], asked: Sequence[str]) -> dict[str, Registration]:
-    """ECS reports what went wrong with one instance inside a successful reply."""
-    if not reply:
-        return {}
-    described = {_id(each["containerInstanceArn"]): each for each in reply.get("containerInstances", [])}
-    reasons = {_id(each.get("arn", "")): each.get("reason") for each in reply.get("failures", [])}
-    for node in asked:
-        if node not in described and reasons.get(node) not in ("MISSING", "INACTIVE"):
-            raise CloudError(f"ECS failed on container instance {node}: {reasons.get(node, 'no answer')}")
-    ended = ("INACTIVE", "DEREGISTERING")
-    return {node: _registration(each) for node, each in described.items() if each["status"] not in ended}
-
-
-def _registration(raw: Mapping[str, Any]) -> Registration:
-    checks = raw.get("healthStatus", {}).get("details", [])
-    impaired = {check.get("type") for check in checks if check.get("status") == "IMPAIRED"}
-    return Registration(
-        instance=raw.get("ec2InstanceId", ""),
-        status=raw["status"],
-        version=raw.get("version", 0),
-        connected=raw.get("agentConnected", False),
-        tasks=raw.get("runningTasksCount", 0) + raw.get("pendingTasksCount", 0),
-        registered_at=raw["registeredAt"].timestamp() if "registeredAt" in raw else 0.0,
-        labels=labels_of((each["name"], each.get("value")) for each in raw.get("attributes", [])),
-        impaired=tuple(check for check in _HOST_CHECKS if check in impaired),
-    )
-
-
-def _instance(raw: Mapping[str, Any]) -> Instance:
-    tags = {tag["Key"]: tag.get("Value", "") for tag in raw.get("Tags", [])}
-    return Instance(raw["InstanceId"], raw["State"]["Name"], raw["LaunchTime"].timestamp(), tags)
-
-
 def _pages(ids: Sequence[str]) -> Iterator[list[str]]:
     return (list(ids[start : start + PAGE]) for start in range(0, len(ids), PAGE))
 
 
 def _unless_empty(**asked: str) -> dict[str, str]:
     return {name: value for name, value in asked.items() if value}
-
-
-def _id(arn: str) -> str:
-    return arn.rpartition("/")[2]
-
-
-def _pool(cluster_arn: str) -> str:
-    return POOL_PREFIX + _id(cluster_arn)

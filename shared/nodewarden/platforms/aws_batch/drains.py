@@ -6,8 +6,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from nodewarden.core.actions import NodeAction
-from nodewarden.platforms.aws_batch.api import Api, Registration
+from nodewarden.platforms.aws_batch.api import Api
 from nodewarden.platforms.aws_batch.memory import Claim, Memory
+from nodewarden.platforms.aws_batch.replies import Registration
 from nodewarden.services.cloud import CloudError
 
 

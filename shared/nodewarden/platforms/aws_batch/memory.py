@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from nodewarden.core.durations import HOUR
-from nodewarden.platforms.aws_batch.api import Registration
+from nodewarden.platforms.aws_batch.replies import Registration
 from nodewarden.stores.notes import Notes
 from nodewarden.stores.store import Store
 

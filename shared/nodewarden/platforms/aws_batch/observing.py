@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from nodewarden.core.durations import MINUTE
 from nodewarden.documents.events import Document, cloud_event
-from nodewarden.platforms.aws_batch.api import Registration
 from nodewarden.platforms.aws_batch.memory import Claim, Host
+from nodewarden.platforms.aws_batch.replies import Registration
 
 # The same words for the same cause, as machines that share an error stop the replacements.
 AWAY = "the ECS agent stays disconnected"

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from nodewarden.core.actions import Replace
 from nodewarden.core.durations import MINUTE
-from nodewarden.platforms.aws_batch.api import CLUSTER_TAG, Api, Registration
+from nodewarden.platforms.aws_batch.api import CLUSTER_TAG, Api
 from nodewarden.platforms.aws_batch.collecting import Collecting
 from nodewarden.platforms.aws_batch.drains import Drains
 from nodewarden.platforms.aws_batch.memory import Memory, is_unregistered
+from nodewarden.platforms.aws_batch.replies import Registration
 from nodewarden.platforms.platform import ActionRefused
 
 # ECS counts no task that has been told to stop, and a task may be placed as the drain takes effect.

@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from nodewarden.core.durations import HOUR, MINUTE
 from nodewarden.documents.events import cloud_event, precise_timestamp
 from nodewarden.platforms.adapter import Deliver
-from nodewarden.platforms.aws_batch.api import CLUSTER_TAG, PAGE, Api, Environment, Instance
+from nodewarden.platforms.aws_batch.api import CLUSTER_TAG, PAGE, Api
 from nodewarden.platforms.aws_batch.inspection import Inspection
 from nodewarden.platforms.aws_batch.memory import GONE_KEPT_SECONDS, NEW_FOR_SECONDS, Host, Memory
 from nodewarden.platforms.aws_batch.observing import UNREGISTERED
+from nodewarden.platforms.aws_batch.replies import Environment, Instance
 from nodewarden.services.cloud import CloudError
 from nodewarden.settings.aws_batch import POOL_PREFIX, AwsBatchSettings, is_batch_cluster
 from nodewarden.sources.native.aws_batch import queue_trouble
