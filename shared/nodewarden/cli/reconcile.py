@@ -10,7 +10,7 @@ from nodewarden.cli.options import COULD_NOT_LOOK, PROBLEM, Config, Json, State,
 from nodewarden.cli.terminal import print_json, say, table, warn
 from nodewarden.documents.events import Document
 from nodewarden.settings import Settings, load_settings
-from nodewarden.stores.dry import DryStore
+from nodewarden.stores.scratch import ScratchStore
 from nodewarden.stores.store import Store
 
 Plan = Annotated[bool, typer.Option("--plan", help="Say what would be done, and change nothing.")]
@@ -28,7 +28,7 @@ def reconcile(plan: Plan = False, config: Config = None, state: State = None, as
     if (path := state or settings.state) and not path.exists():
         fail(f"there is no state file {path}", COULD_NOT_LOOK)
     with open_state(settings, state, read_only=plan) as store:
-        report = {"plan": plan, **_sweep_launches(DryStore(store) if plan else store, settings, plan)}
+        report = {"plan": plan, **_sweep_launches(ScratchStore(store) if plan else store, settings, plan)}
     if as_json:
         print_json(report)
     else:
