@@ -63,7 +63,7 @@ def run_test(text, *options, status=0, **variables):
 
 def plan(**variables):
     """By default with an agent for the pool hpc, an operator and a publisher."""
-    return _plan(json.dumps(variables, sort_keys=True))
+    return _plan(json.dumps({"mode": "observe"} | variables, sort_keys=True))
 
 
 @cache

@@ -40,7 +40,8 @@ def test_every_file_with_a_blueprint_is_registered_under_its_own_name():
 def test_each_of_our_types_goes_to_its_function_from_both_topics(planned):
     subscriptions = planned.all("eventgrid_event_subscription")
     assert {function_of(each) for each in subscriptions} == set(triggers("eventGridTrigger"))
-    assert len(topics := planned.all("eventgrid_topic")) == 2
+    topics = planned.all("eventgrid_topic")
+    assert len(topics) == 2
     for topic in topics:
         assert sorted(
             (function_of(each), kind)

@@ -8,7 +8,7 @@ import pytest
 
 from nodewarden.core.policy import MODES
 from nodewarden.core.pool import Listed
-from nodewarden.documents.events import confirmation
+from nodewarden.documents.events import cloud_event, confirmation
 from nodewarden.evidence.bundles import has_evidence, save_evidence
 from nodewarden.platforms.orders import read_order
 from nodewarden.stores.notes import Notes
@@ -16,7 +16,7 @@ from tests.aws.story import bad_node_events
 from tests.azure.plans import PRINCIPALS, plan
 from tests.azure.rights import Rights, needs_of
 from tests.azure.stack import azure_stack
-from tests.command import nodewarden
+from tests.command import nodewarden, report
 
 pytestmark = pytest.mark.xdist_group("azure-terraform")
 
@@ -71,13 +71,20 @@ def test_an_operator_has_the_rights_that_the_commands_use(stack, tmp_path):
     config = tmp_path / "nodewarden.toml"
     config.write_text(stack.settings)
     events = bad_node_events()
+    stack.deliver("node_ready", events[0])
+    stack.sweep()
+    nodewarden("doctor", "--config", config)
     stack.deliver("task_failed", events)
+    trouble = {"pool": "hpc", "subject": "quota", "message": "no cores are left"}
+    stack.deliver("node_ready", cloud_event("pool.trouble", time.time(), trouble))
     keep_evidence(stack.cloud("functions").archive)
     stack.container("dead-letters").upload_blob("TOPIC/a.json", json.dumps(events[:2]))
     for name in ("work-poison", "events-poison"):
         stack.queue(name).send_message(b64encode(json.dumps(events[0]).encode()).decode())
     for command in ("status", "explain n0", "evidence n0", "release n0", "send --type sweep", "redrive"):
         nodewarden(*command.split(), "--config", config)
+    [incident] = report("incidents", "--config", config)["incidents"]
+    nodewarden("incidents", "--close", incident["id"], "--config", config)
     needs = {need for need in needs_of(stack) if need.who == "operator"}
     for mode in MODES:
         assert Rights(plan(mode=mode)).missing(needs) == []

@@ -1,4 +1,4 @@
-"""Runs an unpacked zip under azure-functions-runtime. The .NET host, which fires the triggers, cannot be had."""
+"""Runs an unpacked zip under azure-functions-runtime. The .NET host cannot be had."""
 
 import json
 import subprocess

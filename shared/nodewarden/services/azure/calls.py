@@ -11,7 +11,12 @@ from nodewarden.stores.azure_errors import cause_of
 
 # Event Grid gives a function 30 seconds. Left alone, the storage SDK waits 15 before its first retry.
 PATIENCE: dict[str, Any] = {"connection_timeout": 3, "read_timeout": 10, "retry_total": 2}
-STORAGE_PATIENCE = PATIENCE | {"initial_backoff": 0, "increment_base": 1, "random_jitter_range": 1}
+STORAGE_PATIENCE: dict[str, Any] = {
+    **PATIENCE,
+    "initial_backoff": 0,
+    "increment_base": 1,
+    "random_jitter_range": 1,
+}
 
 
 @contextmanager
