@@ -2,6 +2,7 @@
 
 import json
 from hashlib import sha256
+from os import environ
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +14,11 @@ from tests.peers.terraform import Terraform
 
 NAME = "nw-00000000"
 
-PROVIDER = {"aws": {"skip_metadata_api_check": "true", "s3_use_path_style": True}}
+
+def provider():
+    # S3 Control puts the account in front of the endpoint's host. With a proxy, that is never looked up.
+    proxies = dict.fromkeys(("http_proxy", "https_proxy"), environ["AWS_ENDPOINT_URL"])
+    return {"aws": {"skip_metadata_api_check": "true", "s3_use_path_style": True, **proxies}}
 
 
 class Plan:
@@ -64,7 +69,7 @@ def _plan(inputs):
         modules = {mode: {"source": "../aws", "mode": mode, **inputs} for mode in MODES}
         (terraform.infra / "root").mkdir()
         (terraform.infra / "root/main.tf.json").write_text(
-            json.dumps({"provider": PROVIDER, "module": modules})
+            json.dumps({"provider": provider(), "module": modules})
         )
         terraform.init("root")
         terraform.run("root", "plan", "-input=false", "-no-color", "-out=plan")

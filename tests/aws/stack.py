@@ -95,10 +95,12 @@ def queue_url(name, queue):
 
 def deliver_batch(url, invoke, hide_seconds=5):
     """Does once what Lambda's poller does, and returns the number of messages that were acknowledged."""
-    messages = []
-    while len(messages) < 100 and (more := _receive(url, hide_seconds)):
-        messages += more
-    if not messages:
+    by_id = {}  # on a slow machine, a message can come back while its batch is being filled
+    for _ in range(10):
+        if not (more := _receive(url, hide_seconds)):
+            break
+        by_id |= {message["MessageId"]: message for message in more}
+    if not (messages := list(by_id.values())):
         return 0
     records = [
         {"messageId": m["MessageId"], "receiptHandle": m["ReceiptHandle"], "body": m["Body"]}

@@ -1,0 +1,98 @@
+"""The private example, really applied against moto, with its functions run from the built zip."""
+
+import json
+import shutil
+from base64 import b64encode
+from hashlib import sha256
+from zipfile import ZipFile
+
+from tests.aws.plans import Plan, provider
+from tests.aws.runtime import running_function
+from tests.aws.stack import client, deliver_batch, listen
+from tests.peers.terraform import Terraform
+
+EXAMPLE, NAME = "aws/examples/private", "nodewarden"
+
+# moto lacks this one API.
+_OVERRIDE = {"resource": {"aws_lambda_function_recursion_config": {"act": {"count": 0}}}}
+
+
+class Deployed:
+    def __init__(self, folder, package, exits):
+        self._exits, self._running = exits, {}
+        self.terraform, self.code, self.config = (
+            Terraform(folder),
+            folder / "code",
+            folder / "nodewarden.toml",
+        )
+        shutil.copytree(package.parent, folder / "dist")
+        with ZipFile(package) as archive:
+            archive.extractall(self.code)
+        self._digest = b64encode(sha256(package.read_bytes()).digest()).decode()
+        self._apply()
+        self.config.write_text(self.terraform.run(EXAMPLE, "output", "-raw", "settings"))
+        self.queues = self._take_over_polling()
+        listen(NAME)
+
+    def function(self, name):
+        """Started when it is first needed, as it was deployed."""
+        if name not in self._running:
+            configuration = self.configuration(name)
+            assert configuration["CodeSha256"] == self._digest
+            self._running[name] = self._exits.enter_context(running_function(self.code, configuration))
+        return self._running[name]
+
+    def configuration(self, name):
+        # moto forgets how a function logs, so that is taken from what Terraform sent.
+        logs = self._planned_logging[name]
+        return client("lambda").get_function(FunctionName=f"{NAME}-{name}")["Configuration"] | {
+            "LoggingConfig": {
+                "LogFormat": logs["log_format"],
+                "ApplicationLogLevel": logs["application_log_level"],
+            }
+        }
+
+    def deliver(self, name):
+        return deliver_batch(
+            self.queues[name], lambda batch: self.function(name).invoke(batch), hide_seconds=300
+        )
+
+    def pump(self):
+        while sum(map(self.deliver, self.queues)):
+            pass
+
+    def _apply(self):
+        ec2 = client("ec2")
+        client("iam").create_role(RoleName="head-node", AssumeRolePolicyDocument="{}")
+        vpc = {
+            "subnet_ids": [ec2.describe_subnets()["Subnets"][0]["SubnetId"]],
+            "security_group_ids": [ec2.describe_security_groups()["SecurityGroups"][0]["GroupId"]],
+        }
+        files = {
+            f"{EXAMPLE}/terraform.tfvars.json": {"cluster": "hpc", "head_node_role": "head-node", "vpc": vpc},
+            f"{EXAMPLE}/provider.tf.json": {"provider": provider()},
+            "aws/moto_override.tf.json": _OVERRIDE,
+        }
+        for name, content in files.items():
+            (self.terraform.infra / name).write_text(json.dumps(content))
+        self.terraform.init(EXAMPLE)
+        self.terraform.run(EXAMPLE, "plan", "-input=false", "-no-color", "-out=plan")
+        plan = json.loads(self.terraform.run(EXAMPLE, "show", "-json", "plan"))
+        [module] = plan["planned_values"]["root_module"]["child_modules"]
+        functions = Plan(module["resources"]).all("aws_lambda_function")
+        self._planned_logging = {name: function["logging_config"][0] for name, function in functions.items()}
+        # The provider spends most of its time waiting for each queue to settle.
+        self.terraform.run(EXAMPLE, "apply", "-input=false", "-no-color", "-parallelism=30", "plan")
+
+    def _take_over_polling(self):
+        """moto's poller would acknowledge each message and run nothing. Returns each function's queue."""
+        queues = {}
+        for name in ("node_ready", "task_failed", "instance_created", "act"):
+            function = self.configuration(name)["FunctionArn"]
+            mappings = client("lambda").list_event_source_mappings(FunctionName=function)
+            [mapping] = mappings["EventSourceMappings"]
+            assert mapping["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
+            client("lambda").update_event_source_mapping(UUID=mapping["UUID"], Enabled=False)
+            queue = mapping["EventSourceArn"].rpartition(":")[2]
+            queues[name] = client("sqs").get_queue_url(QueueName=queue)["QueueUrl"]
+        return queues

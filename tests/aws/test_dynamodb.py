@@ -1,0 +1,107 @@
+"""What the store contract leaves out, because only DynamoDB does it."""
+
+from math import inf
+
+import boto3
+import pytest
+from botocore.exceptions import ReadTimeoutError
+from botocore.httpsession import URLLib3Session
+
+from nodewarden.core.pool import Listed
+from nodewarden.services.aws.calls import CONFIG
+from nodewarden.settings import read_settings
+from nodewarden.stores.dynamodb import DynamoStore
+from nodewarden.stores.records import Note
+from nodewarden.stores.store import Conflict, StoreError
+from tests.aws.stack import client, create_stack
+
+KEY = ("part", "row")
+
+
+@pytest.fixture
+def table(moto):
+    return read_settings(create_stack(), "").aws.table
+
+
+@pytest.fixture
+def store(table):
+    return DynamoStore(client("dynamodb"), table)
+
+
+def losing_first_reply(table, meanwhile=lambda: None, arrives=True):
+    """A store whose first call times out, so that the SDK repeats it."""
+    own, lost = boto3.client("dynamodb", config=CONFIG), []
+
+    def lose(request, **_):
+        if not lost:
+            lost.append(request)
+            if arrives:
+                assert URLLib3Session().send(request).status_code == 200
+            meanwhile()
+            raise ReadTimeoutError(endpoint_url=request.url)
+
+    own.meta.events.register("before-send", lose)
+    return DynamoStore(own, table)
+
+
+def test_a_write_whose_reply_was_lost_is_not_taken_for_a_lost_race(table, store):
+    first = losing_first_reply(table).put(KEY, Listed("a"), None, inf)
+    second = losing_first_reply(table).put(KEY, Listed("b"), first, inf)
+    assert store.get(KEY) == ("row", Listed("b"), second)
+    losing_first_reply(table).delete(KEY, second)
+    assert store.get(KEY) is None
+
+
+def test_a_write_that_was_overwritten_before_its_repeat_is_neither_a_success_nor_a_lost_race(table, store):
+    def overwrite():
+        store.put(KEY, Listed("theirs"), store.get(KEY).version, inf)
+
+    with pytest.raises(StoreError, match="cannot tell"):
+        losing_first_reply(table, overwrite).put(KEY, Listed("ours"), None, inf)
+    assert store.get(KEY).record == Listed("theirs")
+
+
+def test_a_repeated_delete_spares_what_was_written_since(table, store):
+    version = store.put(KEY, Listed("a"), None, inf)
+    late = losing_first_reply(table, lambda: store.put(KEY, Listed("b"), version, inf), arrives=False)
+    with pytest.raises(Conflict):
+        late.delete(KEY, version)
+    assert store.get(KEY).record == Listed("b")
+
+
+def test_a_page_is_full_although_a_reply_stops_at_a_megabyte(table, store):
+    rows = [f"{number:02}" for number in range(45)]
+    for row in rows:
+        store.put(("p", row), Note(bytes(59_000)), None, inf)
+    reply = client("dynamodb").query(
+        TableName=table, KeyConditionExpression="pk = :p", ExpressionAttributeValues={":p": {"S": "p"}}
+    )
+    assert reply["Count"] < 20
+    assert [stored.row for stored in store.page("p", "01", 40)] == rows[2:42]
+    assert [stored.row for stored in store.page("p", "", 50)] == rows
+
+
+def test_every_read_is_consistent(table):
+    own, asked = boto3.client("dynamodb"), []
+    own.meta.events.register(
+        "provide-client-params", lambda params, **_: asked.append(params["ConsistentRead"])
+    )
+    DynamoStore(own, table).get(KEY)
+    DynamoStore(own, table).page("p", "", 1)
+    assert asked == [True, True]
+
+
+def test_an_item_expires_in_whole_seconds_and_never_early(table, store):
+    def expiry():
+        [item] = client("dynamodb").scan(TableName=table)["Items"]
+        return item.get("expires_at")
+
+    version = store.put(KEY, Listed("a"), None, 1000.1)
+    assert expiry() == {"N": "1001"}
+    store.put(KEY, Listed("a"), version, inf)
+    assert expiry() is None
+
+
+def test_a_missing_table_is_named(moto):
+    with pytest.raises(StoreError, match="DynamoDB table absent"):
+        DynamoStore(client("dynamodb"), "absent").put(KEY, Listed("a"), None, inf)

@@ -1,0 +1,48 @@
+"""The handlers, in this process, against moto."""
+
+import time
+
+import pytest
+
+from nodewarden.documents.events import cloud_event
+from nodewarden.stores import keys
+from tests.aws.stack import Functions, client, create_stack, queue_url
+from tests.aws.story import bad_node_events
+
+pytestmark = pytest.mark.usefixtures("moto")
+
+
+def test_a_scheduler_without_an_adapter_hears_the_decision_and_the_action():
+    functions = Functions('mode = "quarantine"\n' + create_stack())
+    functions.cloud.bus.publish(bad_node_events())
+    functions.pump()
+    assert [(event["detail-type"], event["detail"]["node"]) for event in functions.heard()] == [
+        ("nodewarden.decision.quarantine", "n0"),
+        ("nodewarden.action.drain", "n0"),
+    ]
+    assert (functions.metrics["quarantines"], functions.metrics["errors"]) == (1, 0)
+
+
+def test_an_outage_acknowledges_nothing():
+    functions = Functions(create_stack())
+    client("dynamodb").delete_table(TableName=functions.name)
+    functions.cloud.bus.publish(
+        [cloud_event("node.ready", time.time(), {"pool": "hpc", "node": node}) for node in "ab"]
+    )
+    assert functions.pump() == 0
+    attributes = client("sqs").get_queue_attributes(
+        QueueUrl=queue_url(functions.name, "node_ready"), AttributeNames=["All"]
+    )["Attributes"]
+    assert sum(int(attributes[f"ApproximateNumberOfMessages{kind}"]) for kind in ("", "NotVisible")) == 2
+    assert functions.metrics["errors"] >= 1
+    assert list(functions.cloud.dead_letters.letters()) == []
+
+
+@pytest.mark.parametrize("function", ["node_ready", "task_failed", "instance_created", "act"])
+def test_any_function_takes_any_event_beside_one_that_is_not_json(function):
+    functions = Functions(create_stack())
+    functions.enqueue(function, "{")
+    functions.enqueue(function, cloud_event("node.ready", time.time(), {"pool": "hpc", "node": "n1"}))
+    assert functions.pump() == 2
+    assert functions.cloud.store.get(keys.node("hpc", "n1"))
+    assert functions.metrics["dead_letters"] == 1
