@@ -1,17 +1,15 @@
 """What every platform owes the engine. Each runs the same tests, through its module in `rigs`."""
 
 from contextlib import AbstractContextManager, suppress
-from importlib import import_module
-from pkgutil import iter_modules
 from typing import Protocol
 
 import pytest
 
 from nodewarden.core.actions import Drain, Release, Replace
 from nodewarden.platforms.platform import ActionFailed, ActionRefused, Platform
-from tests.platforms import rigs
+from tests.platforms.rigs import azure_batch, ecs, slurm
 
-RIGS = {found.name: import_module(f"{rigs.__name__}.{found.name}") for found in iter_modules(rigs.__path__)}
+RIGS = {"azure_batch": azure_batch, "ecs": ecs, "slurm": slurm}
 ASKS = 8
 
 
