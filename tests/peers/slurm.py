@@ -45,7 +45,7 @@ class Cluster:
         self.folder, self.name, self.nodes, self._port = folder, name, nodes, port
         self.environment = {"SLURM_CONF": str(folder / "slurm.conf")}  # what a client needs
         self.output = folder / "output"  # any user may write here, and jobs start here
-        self._daemons = {}
+        self.unused_port, self._daemons = port + 98, {}
         folder.chmod(0o755)
         for part in ("state", "log", "run", "output", *(f"spool/{node}" for node in nodes)):
             (folder / part).mkdir(parents=True)
@@ -120,6 +120,8 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 ReturnToService=2
 KillWait=2
+# With an epilog, as on both clouds, a freed node gets its next job at once and not within a second.
+Epilog=/bin/true
 {nodes}
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 {settings.replace("{folder}", str(folder))}
@@ -172,7 +174,7 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
     def _start(self, name, *command):
         with (self.folder / "log" / f"{name}.out").open("a") as log:
             self._daemons[name] = subprocess.Popen(
-                command,
+                ["setpriv", "--pdeathsig=KILL", *command],  # should the tests themselves be killed
                 env={"PATH": _PATH, **self.environment},
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -30,7 +30,7 @@ class Agent:
         self._platform, self._logs = SlurmPlatform(cluster), Logs(cluster)
         self._pace = Pace(cluster.settings.slurm.poll_seconds)
         self._uploads = Background[str, None](1, lambda: None)
-        self._poll_at = self._upload_at = self._failure_at = 0.0
+        self._poll_at = self._upload_at = self._failure_at = self._heartbeat_at = 0.0
         self._calls_at_poll, self._is_blind = 0, True
         self._trouble = ""
 
@@ -73,6 +73,9 @@ class Agent:
         is_quick = any((job.ended or 0.0) - (job.started or 0.0) <= QUICK_SECONDS for job in failures)
         self._poll_at = began + self._pace.after_poll(self._platform.listing_seconds, saw_failure=is_quick)
         self._logs.follow()
+        if began >= self._heartbeat_at:
+            self._heartbeat_at = began + MINUTE
+            self._link.deliver([cluster.event("heartbeat", began)])
         self._link.caught_up(began)
         if self._trouble:
             _log.info("Slurm answers again")

@@ -13,6 +13,7 @@ from nodewarden.agent.orders import OrderBook
 from nodewarden.agent.remote import Remote
 from nodewarden.platforms.slurm.cluster import Cluster, may_administer
 from nodewarden.platforms.slurm.commands import Slurm
+from nodewarden.platforms.slurm.inspection import Inspection
 from nodewarden.platforms.slurm.sites import Site
 from nodewarden.services.cloud import Archive, Cloud
 from nodewarden.services.folder import FolderArchive
@@ -32,8 +33,8 @@ def assemble(
     clock: Callable[[], float],
 ) -> Agent:
     """`store` is the file at `path`: the whole state, or with a `cloud` only what the agent itself keeps."""
-    configuration = slurm.configuration()
-    pool = settings.slurm.pool or configuration["ClusterName"]
+    inspection = Inspection(settings, slurm, site)
+    configuration, pool = inspection.configuration, inspection.pool
     policy, wake = settings.policy(pool), Event()
     if policy.mode != "observe" and not may_administer(configuration):
         raise SettingsError(f"{policy.mode} mode needs the agent to run as root, or as Slurm's own user")
@@ -55,4 +56,7 @@ def assemble(
         *(pool, site.name, configuration.get("SLURM_VERSION", ""), policy.mode),
         *(", paused" if policy.paused else "", "the cloud" if cloud else path),
     )
+    for advice in inspection.advice(pool):
+        if advice.level == "problem":
+            _log.warning("%s: %s", advice.finding, advice.fix)
     return Agent(cluster, link, book, wake)

@@ -6,20 +6,21 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodewarden.core.actions import Action, Drain, Reboot, Release, Replace, Requeue
+from nodewarden.core.actions import Action, Drain, Probe, Reboot, Release, Replace, Requeue
 from nodewarden.core.durations import MINUTE, spoken
 from nodewarden.core.policy import Policy
 from nodewarden.documents.events import Document, confirmation
 from nodewarden.platforms.orders import Order
 from nodewarden.platforms.platform import ActionFailed, ActionRefused, Platform
 from nodewarden.platforms.slurm.memory import Remembered
+from nodewarden.stores.pauses import in_force
 from nodewarden.stores.store import Store
 
 # The engine asks again each minute for what it still wants, and says nothing of what it has taken back.
 _LASTS_SECONDS = 5 * MINUTE
 _REPAIR_LASTS_SECONDS = MINUTE
 _RETRY_SECONDS = 5.0
-_URGENCY = (Drain, Release, Requeue, Reboot, Replace)
+_URGENCY = (Drain, Release, Requeue, Probe, Reboot, Replace)
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class Entry(Struct, frozen=True):
 
 class OrderBook:
     def __init__(self, store: Store, pool: str, policy: Policy, clock: Callable[[], float]) -> None:
-        self._pool, self._policy, self._clock = pool, policy, clock
+        self._store, self._pool, self._policy, self._clock = store, pool, policy, clock
         self._entries = Remembered(store, Entry, pool, "orders", lambda entry: _subject(entry.order.action))
         self._retry_at: dict[str, float] = {}
 
@@ -102,13 +103,11 @@ class OrderBook:
 
     def _check_allowed(self, action: Action) -> None:
         """The head node's own settings have the last word, whatever the cloud's say."""
-        policy = self._policy
+        policy = in_force(self._store, self._policy, self._pool, self._clock())
         if isinstance(action, Release):
             return
         if not policy.acts or (isinstance(action, Reboot | Replace) and not policy.repairs):
             raise ActionRefused("the agent is " + ("paused" if policy.paused else f"in {policy.mode} mode"))
-        if isinstance(action, Requeue) and not policy.reruns:
-            raise ActionRefused("reruns are off in the agent's settings")
 
 
 def _is_later(order: Order, known: Order) -> bool:
@@ -117,7 +116,9 @@ def _is_later(order: Order, known: Order) -> bool:
 
 
 def _subject(action: Action) -> str:
-    return f"task {action.task}" if isinstance(action, Requeue) else f"node {action.node}"
+    if isinstance(action, Requeue):
+        return f"task {action.task}"
+    return f"probe {action.node}" if isinstance(action, Probe) else f"node {action.node}"
 
 
 def _named(action: Action) -> str:

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -47,7 +47,8 @@ def run(config: Config = None, state: State = None, mode: ModeOption = None) -> 
     Example: nodewarden slurm run --state /var/lib/nodewarden/state.db --mode repair
     """
     from nodewarden.agent.assembly import assemble
-    from nodewarden.platforms.slurm.commands import Slurm, SlurmError
+    from nodewarden.notices.background import telling
+    from nodewarden.platforms.slurm.commands import Slurm
     from nodewarden.platforms.slurm.sites import find_site
 
     settings = load_settings(config, mode=mode.value if mode else None)
@@ -61,13 +62,12 @@ def run(config: Config = None, state: State = None, mode: ModeOption = None) -> 
     site, stops = find_site(settings.slurm.platform), list[int]()
     _log_to_stderr()
     with closing(SqliteStore(path)) as store, _only_agent(path):
-        try:
-            agent = assemble(settings, Slurm(os.environ), site, store, path, cloud, time.time)
-        except SlurmError as error:
-            fail(f"cannot ask Slurm: {error}", COULD_NOT_LOOK)
+        agent = assemble(settings, Slurm(os.environ), site, store, path, cloud, time.time)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda number, _: stops.append(number))
-        agent.run(lambda: bool(stops))
+        # In a deployment, its own functions tell people.
+        with nullcontext() if cloud else telling(lambda: closing(SqliteStore(path)), settings, time.time):
+            agent.run(lambda: bool(stops))
 
 
 @app.command()

@@ -14,6 +14,7 @@ from nodewarden.platforms.slurm.nodes import Node, Reservation, list_nodes
 from nodewarden.platforms.slurm.sites import Site
 from nodewarden.services.cloud import Archive
 from nodewarden.settings import Settings
+from nodewarden.stores.pauses import in_force
 from nodewarden.stores.store import LocalStore
 
 
@@ -34,7 +35,7 @@ class Cluster:
 
     @property
     def policy(self) -> Policy:
-        return self.settings.policy(self.pool)
+        return in_force(self.store, self.settings.policy(self.pool), self.pool, self.clock())
 
     def look_at(self, name: str) -> Node | None:
         """Slurm has no compare-and-swap, so every change to a node comes straight after a look at it."""

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping
+from math import inf
 
 _TIMEOUT_SECONDS = 30
 _PARALLELCLUSTER_BIN = "/opt/slurm/bin"
@@ -71,6 +72,12 @@ class Slurm:
         return {
             name.strip(): value.strip() for name, _, value in lines if value.strip() not in ("", "(null)")
         }
+
+
+def job_memory_seconds(configuration: Mapping[str, str]) -> float:
+    """For how long after its end a job can still be seen, and requeued."""
+    age = seconds(configuration.get("MinJobAge", "").partition(" ")[0])
+    return 300.0 if age is None else age or inf
 
 
 def seconds(text: str) -> float | None:

@@ -1,17 +1,22 @@
 """Which jobs wait for which. Slurm forgets a dependency once it is met, so the agent remembers it."""
 
+import logging
 import re
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nodewarden.platforms.slurm.cluster import Cluster
+from nodewarden.platforms.slurm.commands import Rejected
 from nodewarden.platforms.slurm.jobs import Job
 from nodewarden.platforms.slurm.memory import Remembered
 
 _MET_BY_FAILURE = ("afterany", "afternotok")
 _STATUS = re.compile(r"\(\w+\)")
 _SCHEDULER_SECONDS = 5.0  # within which Slurm notices that a dependency is met
+
+_log = logging.getLogger(__name__)
 
 
 class Waiter(Struct, frozen=True, array_like=True):
@@ -34,8 +39,8 @@ class Dependent(NamedTuple):
     @property
     def renewed(self) -> str:
         """Its dependency as it would be had the victim never ended."""
-        conditions = dict.fromkeys([*_conditions(self.job), *self.conditions])
-        return ("?" if "?" in self.job.dependency else ",").join(c.replace("_*", "") for c in conditions)
+        conditions = dict.fromkeys([*conditions_of(self.job), *self.conditions])
+        return ("?" if "?" in self.job.dependency else ",").join(conditions)
 
 
 class Dependents:
@@ -51,7 +56,7 @@ class Dependents:
         for job in jobs:
             if job.dependency:
                 known = changed.get(_id(job)) or self._waiters.get(_id(job)) or Waiter(_id(job), ())
-                if new := [c for c in _conditions(job) if c not in set(known.conditions)]:
+                if new := [c for c in conditions_of(job) if c not in set(known.conditions)]:
                     changed[known.job] = Waiter(known.job, (*known.conditions, *new))
         forgotten = [name for name in self._waiters if name not in self._first_seen]
         if changed or forgotten:
@@ -68,6 +73,25 @@ class Dependents:
             if (found := [c for c in waiter.conditions if _awaited(c) in names])
         }
         return [Dependent(job, about[_id(job)]) for job in self._cluster.jobs.values() if _id(job) in about]
+
+    def revive(self, victim: Job) -> None:
+        """Has them wait for the victim again, now that it has been requeued."""
+        waiting: dict[str, list[Job]] = {}
+        for job, conditions in self.of(victim):
+            dependent = Dependent(
+                job, [c for c in conditions if c != f"afterok:{victim.array}_*"]
+            )  # see Arrays
+            if job.state == "CANCELLED" and job.reason == "DependencyNeverSatisfied":
+                message = "Slurm has cancelled job %s of %s, which waited for %s: it must be submitted again"
+                _log.warning(message, job.task, job.user, victim.task)
+            elif (
+                job.state == "PENDING"
+                and dependent.conditions
+                and (job.dependency or dependent.follows_failure)
+            ):
+                waiting.setdefault(dependent.renewed, []).append(job)
+        for dependency, jobs in waiting.items():
+            set_dependency(self._cluster, jobs, dependency)
 
     def unseen_follower(self, victim: Job) -> Job | None:
         """A job that was never seen waiting, and that looks as if the victim's end had let it go."""
@@ -90,11 +114,29 @@ class Dependents:
         )
 
 
+def set_dependency(cluster: Cluster, jobs: list[Job], dependency: str) -> None:
+    indexes: dict[str, list[str]] = {}
+    for job in jobs:
+        if job.array:
+            indexes.setdefault(job.array, []).append(job.index.partition("%")[0])
+    arrays = [f"{array}_[{','.join(of_array)}]" for array, of_array in indexes.items()]
+    for name in (*(job.task for job in jobs if not job.array), *arrays):
+        try:
+            cluster.slurm.run(
+                "scontrol", "update", f"JobId={name}", f"Dependency={dependency.replace('_*', '')}"
+            )
+        except Rejected as error:
+            _log.warning("job %s could not be made to wait for a rerun: %s", name, error)
+        else:
+            _log.info("job %s is revived, and waits for %.200s", name, dependency or "nothing")
+    cluster.jobs.update({job.task: replace(job, dependency=dependency) for job in jobs})
+
+
 def _id(job: Job) -> str:
     return job.array or job.id
 
 
-def _conditions(job: Job) -> list[str]:
+def conditions_of(job: Job) -> list[str]:
     return [condition for condition in re.split(r"[,?]", _STATUS.sub("", job.dependency)) if condition]
 
 

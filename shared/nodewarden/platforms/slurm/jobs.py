@@ -18,6 +18,7 @@ _FIELDS = (
     *("Name", "Comment", "WorkDir", "STDOUT", "STDERR", "PriorityLong"),
 )
 _NOTHING = ("(null)", "N/A", "n/a")
+_INDEXES = re.compile(r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?")
 _PLACEHOLDER = re.compile(r"%([0-9]{0,2})([%AaJjNnstux])")
 
 
@@ -59,6 +60,12 @@ class Job(Struct, frozen=True, gc=False):
     @property
     def required_nodes(self) -> list[str]:
         return expand(self.required_hostlist) if self.required_hostlist else []
+
+    @property
+    def indexes(self) -> list[range]:
+        """The tasks of its array that it stands for."""
+        parts = _INDEXES.findall(self.index.partition("%")[0])
+        return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in parts]
 
     @property
     def is_ours(self) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
-from nodewarden.core.actions import Action, Drain, Release, Requeue
+from nodewarden.core.actions import Action, Drain, Probe, Release, Requeue
 from nodewarden.platforms.platform import ActionFailed
+from nodewarden.platforms.slurm.arrays import Arrays
 from nodewarden.platforms.slurm.cluster import Cluster
 from nodewarden.platforms.slurm.commands import Rejected, SlurmError
 from nodewarden.platforms.slurm.dependents import Dependents
@@ -34,9 +35,10 @@ class SlurmPlatform:
         self._cluster = cluster
         self._machines = machines = Machines(cluster)
         self._tasks, self._dependents = Tasks(cluster, machines), Dependents(cluster)
+        self._arrays = Arrays(cluster)
         self._outputs, self._holds = Outputs(cluster), Holds(cluster, machines)
         self._visits, self._specimens = Visits(cluster, machines, self._holds), Specimens(cluster, machines)
-        self._reruns = Reruns(cluster, machines, self._tasks, self._dependents, self._outputs)
+        self._reruns = Reruns(cluster, machines, self._tasks, self._dependents, self._arrays, self._outputs)
         self._repairs = Repairs(cluster, machines, self._holds, self._visits)
         self._survey_at = -inf
         self.listing_seconds = 0.0  # how long the controller took over the latest list of jobs
@@ -51,6 +53,7 @@ class SlurmPlatform:
             self._survey()
         self._tasks.report(news, now)
         self._dependents.watch(now)
+        self._arrays.watch(now)
         failures = [job for job in news if job.state in FAILED_STATES]
         for job in failures:
             self._outputs.ask_for_message(job)
@@ -67,6 +70,8 @@ class SlurmPlatform:
             if isinstance(action, Release):
                 self._visits.cancel(action.node)
                 return self._holds.lift(action.node)
+            if isinstance(action, Probe):
+                return self._visits.probe(action)
             return self._repairs.repair(action)
         except SlurmError as error:
             raise ActionFailed(str(error)) from error
@@ -78,7 +83,9 @@ class SlurmPlatform:
         if events := [self._tasks.with_message(job, message) for job, message in self._outputs.messages()]:
             self._cluster.deliver(events)
         self._machines.identify()
-        _each([self._reruns.tend, self._specimens.tend, self._visits.tend, self._tend_holds])
+        _each(
+            [self._reruns.tend, self._arrays.tend, self._specimens.tend, self._visits.tend, self._tend_holds]
+        )
 
     def close(self) -> None:
         """Holds stay, until they lapse or the agent is back."""

@@ -1,7 +1,6 @@
 """Runs a victim again, at once and elsewhere, and has the jobs that depended on it wait for it again."""
 
 import logging
-import re
 from collections import Counter
 from contextlib import suppress
 
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from nodewarden.core.actions import Requeue
 from nodewarden.platforms.platform import ActionRefused
+from nodewarden.platforms.slurm.arrays import Arrays
 from nodewarden.platforms.slurm.cluster import Cluster
 from nodewarden.platforms.slurm.commands import Rejected
 from nodewarden.platforms.slurm.dependents import Dependents
@@ -19,6 +19,7 @@ from nodewarden.platforms.slurm.memory import Remembered
 from nodewarden.platforms.slurm.outputs import Outputs
 from nodewarden.platforms.slurm.tasks import FAILED_STATES, Tasks
 
+_TOP_PRIORITY = 2**32 - 3
 _HELD_BY_REQUEUE = "job requeued in held state"
 
 _log = logging.getLogger(__name__)
@@ -36,17 +37,24 @@ class Rerun(Struct, frozen=True):
 
 class Reruns:
     def __init__(
-        self, cluster: Cluster, machines: Machines, tasks: Tasks, dependents: Dependents, outputs: Outputs
+        self,
+        cluster: Cluster,
+        machines: Machines,
+        tasks: Tasks,
+        dependents: Dependents,
+        arrays: Arrays,
+        outputs: Outputs,
     ) -> None:
         self._cluster, self._machines, self._tasks = cluster, machines, tasks
-        self._dependents, self._outputs = dependents, outputs
+        self._dependents, self._arrays, self._outputs = dependents, arrays, outputs
         self._reruns = Remembered(cluster.store, Rerun, cluster.pool, "reruns", lambda rerun: rerun.task)
 
     def requeue(self, order: Requeue) -> bool:
-        if (rerun := self._reruns.get(order.task)) and rerun.attempt != order.attempt:
-            raise ActionRefused("it has been rerun once already")
-        if rerun and (rerun.is_finished or self._finish(rerun)):
-            return True
+        if (rerun := self._reruns.get(order.task)) and rerun.attempt == order.attempt:
+            if rerun.is_finished or self._finish(rerun):
+                return True
+            if order.task in self._reruns:
+                return False
         job = self._rerunnable(self._cluster.jobs.get(order.task), order)
         node = next(iter(order.avoid), job.nodes[0])
         machine = self._machines.get(node)
@@ -109,12 +117,19 @@ class Reruns:
         if job.state == "COMPLETING":
             return False
         if job.state == "PENDING" and job.reason == _HELD_BY_REQUEUE:
-            self._revive_dependents(job)
+            self._dependents.revive(job)
             self._steer(job, rerun.avoid)
             slurm.run("scontrol", "release", job.task)
             # A requeued job goes to the back of the queue, but this one has waited its turn already.
+            # Among equals the later submission loses, and a requeue counts as one.
             with suppress(Rejected):  # it has started
-                slurm.run("scontrol", "update", f"JobId={job.task}", f"Priority={max(1, rerun.priority)}")
+                slurm.run(
+                    "scontrol",
+                    "update",
+                    f"JobId={job.task}",
+                    f"Priority={min(rerun.priority + 1, _TOP_PRIORITY)}",
+                )
+        self._arrays.note_rerun(job)
         self._reruns[rerun.task] = replace(rerun, is_finished=True)
         return True
 
@@ -134,37 +149,3 @@ class Reruns:
                 slurm.run("scontrol", "update", f"JobId={job.task}", change)
             except Rejected as error:
                 _log.warning("job %s is rerun without %s: %s", job.task, change, error)
-
-    def _revive_dependents(self, victim: Job) -> None:
-        waiting: dict[str, list[Job]] = {}
-        for dependent in self._dependents.of(victim):
-            job = dependent.job
-            if job.state == "PENDING" and (job.dependency or dependent.follows_failure):
-                waiting.setdefault(dependent.renewed, []).append(job)
-            elif job.state == "CANCELLED" and job.reason == "DependencyNeverSatisfied":
-                _log.warning(
-                    "Slurm has cancelled job %s of %s, which waited for %s: it must be submitted again",
-                    *(job.task, job.user, victim.task),
-                )
-        for dependency, jobs in waiting.items():
-            for tasks in _together(jobs):
-                try:
-                    self._cluster.slurm.run(
-                        "scontrol", "update", f"JobId={tasks}", f"Dependency={dependency}"
-                    )
-                except Rejected as error:
-                    _log.warning(
-                        "job %s could not be made to wait for %s again: %s", tasks, victim.task, error
-                    )
-                else:
-                    _log.info("job %s waits for %s again", tasks, victim.task)
-
-
-def _together(jobs: list[Job]) -> list[str]:
-    """As scontrol takes them: one argument for each plain job, and one for the tasks of each array."""
-    indexes: dict[str, list[str]] = {}
-    for job in jobs:
-        if job.array:
-            indexes.setdefault(job.array, []).append(re.sub(r"%\d+$", "", job.index))
-    arrays = [f"{array}_[{','.join(of_array)}]" for array, of_array in indexes.items()]
-    return [job.task for job in jobs if not job.array] + arrays

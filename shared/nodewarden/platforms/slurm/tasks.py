@@ -30,6 +30,7 @@ _REASONS = {
     "PREEMPTED": "preempted",
 }
 FAILED_STATES = ("FAILED", "NODE_FAIL", "BOOT_FAIL")
+UNSUCCESSFUL_STATES = frozenset(_REASONS) - {"COMPLETED"}
 
 
 class Run(Struct, frozen=True, array_like=True):

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from nodewarden.core.actions import Probe
 from nodewarden.core.durations import HOUR, MINUTE
 from nodewarden.documents.events import Document
 from nodewarden.evidence.bundles import read_collection, save_evidence
 from nodewarden.gate.reports import find_report
+from nodewarden.platforms.platform import ActionRefused
 from nodewarden.platforms.slurm.background import Background
 from nodewarden.platforms.slurm.cluster import Cluster
 from nodewarden.platforms.slurm.errands import Errand, Purpose
@@ -33,6 +35,7 @@ class _Visit(NamedTuple):
     machine: Machine
     node: Node
     at: float
+    is_in_hold: bool
 
 
 class Visits:
@@ -47,6 +50,22 @@ class Visits:
         """Or else all that can be had: an attempt has failed although the node was free."""
         return machine.collection_is_final and self._is_recent(machine)
 
+    def probe(self, order: Probe) -> bool:
+        """An operator has asked for one."""
+        if not self._cluster.settings.gate.has_checks:
+            raise ActionRefused("the agent's settings have no checks in [gate]")
+        if order.node in self.under_way:
+            return False
+        if not (found := self._holds.look_at(order.node)) or not found[1].may_be(order.instance):
+            raise ActionRefused("that machine has gone")
+        node, machine = found
+        if node.drained_by and not self._holds.in_force(node.name):
+            raise ActionRefused(f"it can run no job: {node.reason}")
+        if not node.is_empty:
+            raise ActionRefused("it is running jobs, and a probe needs the whole node")
+        self._start(machine, "probe")
+        return True
+
     def cancel(self, name: str) -> None:
         if visit := self.under_way.get(name):
             visit.errand.cancel()
@@ -60,8 +79,7 @@ class Visits:
                 _log.warning("the evidence of %s is not saved yet: %s", name, error)
                 self._rest_until[name] = self._cluster.clock() + MINUTE
         for name, visit in self.under_way.items():
-            is_inside = visit.errand.purpose in ("evidence", "probe")
-            if not self._is_there(visit.machine) or is_inside != bool(self._holds.in_force(name)):
+            if not self._is_there(visit.machine) or visit.is_in_hold != bool(self._holds.in_force(name)):
                 visit.errand.cancel()
         self._probes = {name: probe for name, probe in self._probes.items() if name in self._holds.all}
         for machine, purpose in self._due() if self._cluster.policy.acts else ():
@@ -128,7 +146,7 @@ class Visits:
             self._machines.note(name, inventory_at=now)
         reservation = hold_name(name) if self._holds.in_force(name) else ""
         errand = Errand(cluster.slurm, cluster.settings, found[0], purpose, reservation)
-        visit = self.under_way[name] = _Visit(errand, found[1], found[0], now)
+        visit = self.under_way[name] = _Visit(errand, found[1], found[0], now, bool(reservation))
         self._work.start(name, partial(self._run, visit))
 
     def _run(self, visit: _Visit) -> tuple[Document | None, bool]:

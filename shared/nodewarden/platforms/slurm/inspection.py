@@ -1,0 +1,94 @@
+"""Looks at a cluster for `doctor`, `uninstall` and the agent's start. It changes nothing."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from nodewarden.core.durations import spoken
+from nodewarden.platforms.advice import Advice
+from nodewarden.platforms.slurm.cluster import may_administer
+from nodewarden.platforms.slurm.commands import Slurm, SlurmError, job_memory_seconds
+from nodewarden.platforms.slurm.jobs import OUR_PREFIX
+from nodewarden.platforms.slurm.nodes import list_nodes, list_reservations
+from nodewarden.platforms.slurm.sites import Site, find_site
+from nodewarden.services.cloud import CloudError
+from nodewarden.settings import Settings
+
+_RERUN_SECONDS = 30  # from the end of a hold to the last of its reruns
+
+
+class Inspection:
+    def __init__(self, settings: Settings, slurm: Slurm, site: Site) -> None:
+        self._settings, self._slurm, self._site = settings, slurm, site
+
+    @classmethod
+    def here(cls, settings: Settings, environment: Mapping[str, str]) -> "Inspection":
+        return cls(settings, Slurm(environment), find_site(settings.slurm.platform))
+
+    @cached_property
+    def configuration(self) -> dict[str, str]:
+        """Raises `CloudError`, as do `pool` and `held_by_us`."""
+        try:
+            return self._slurm.configuration()
+        except SlurmError as error:
+            raise CloudError(f"cannot ask Slurm: {error}") from error
+
+    @property
+    def pool(self) -> str:
+        return self._settings.slurm.pool or self.configuration["ClusterName"]
+
+    def held_by_us(self, pool: str) -> list[str]:
+        if pool != self.pool:
+            return []
+        try:
+            nodes, reservations = list_nodes(self._slurm), list_reservations(self._slurm)
+        except SlurmError as error:
+            raise CloudError(f"cannot ask Slurm: {error}") from error
+        reserved = {found.hostlist for name, found in reservations.items() if name.startswith(OUR_PREFIX)}
+        return sorted(reserved | {name for name, node in nodes.items() if node.drained_by in ("us", "gate")})
+
+    def advice(self, pool: str) -> list[Advice]:
+        try:
+            return list(self._advice(self.configuration)) if pool == self.pool else []
+        except CloudError as error:
+            return [Advice("problem", str(error), "run this on the head node, with Slurm's commands on PATH")]
+
+    def _advice(self, configuration: dict[str, str]) -> Iterator[Advice]:
+        policy, version = self._settings.policy(self.pool), configuration.get("SLURM_VERSION", "")
+        yield Advice("fine", f"Slurm {version} answers")
+        if not may_administer(configuration):
+            finding = "this user can neither hold nodes nor read jobs' output"
+            yield Advice("note" if policy.mode == "observe" else "problem", finding, "run as root")
+        age, needed = job_memory_seconds(configuration), policy.hold_seconds + _RERUN_SECONDS
+        if policy.reruns and age < needed:
+            finding = f"Slurm forgets a job {spoken(age)} after its end, which may be before it is rerun"
+            yield Advice("problem", finding, f"set MinJobAge={needed:.0f} or more, or lower hold_minutes")
+        if policy.reruns and configuration.get("JobRequeue") == "0":
+            yield Advice("note", "only jobs submitted with --requeue can be rerun", "set JobRequeue=1")
+        if policy.reruns and "kill_invalid_depend" in configuration.get("DependencyParameters", ""):
+            yield Advice("note", "Slurm cancels a victim's dependents at once, so they cannot be revived")
+        has_power_saving = "SuspendProgram" in configuration
+        if has_power_saving and version < "23" and "cloud" not in configuration.get("PrivateData", ""):
+            finding = "Slurm hides powered-down nodes, so a drain can stay on one if the agent is stopped"
+            yield Advice("note", finding, "set PrivateData=cloud")
+        if has_power_saving and policy.mode == "repair" and not policy.can_launch:
+            yield Advice(
+                "note", "broken nodes are left to power saving", "set can_launch = true to replace them"
+            )
+        if self._site.drain_destroys:
+            yield Advice(
+                "note", f"{self._site.name} terminates drained nodes, so they are only ever reserved"
+            )
+        if program := configuration.get("HealthCheckProgram"):
+            yield _about_health_check(program)
+
+
+def _about_health_check(program: str) -> Advice:
+    try:
+        is_ours = b"nodewarden" in Path(program).read_bytes()
+    except OSError:
+        is_ours = False
+    if is_ours:
+        fix = "to remove it, give HealthCheckProgram its earlier value in slurm.conf"
+        return Advice("note", f"HealthCheckProgram {program} runs the gate", fix, hook=True)
+    return Advice("note", f"HealthCheckProgram {program} may drain nodes too; its drains are left alone")

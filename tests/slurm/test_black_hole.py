@@ -1,0 +1,59 @@
+"""One node of eight lacks a Python module, the pool is cold, and one owner submits an array of 80 jobs."""
+
+from collections import Counter
+
+import pytest
+
+from tests.command import nodewarden
+from tests.peers.installing import ROOT, wait_until
+from tests.slurm.pool import GATE, MODULE, running_pool
+
+pytestmark = pytest.mark.xdist_group("slurm-black-hole")
+
+
+def test_every_job_completes_and_only_the_broken_node_is_out():
+    with running_pool(8, broken=["n3"]) as pool, pool.embedded("repair"):
+        array = pool.submit_array(80, 12)
+        report = pool.slurm.submit("true", f"--dependency=afterok:{array}")
+        pool.wait_for_completion(array, 80)
+        wait_until(lambda: pool.slurm.jobs("State")[report] == "COMPLETED", "the job that waited for them")
+
+        assert 2 <= pool.burned("n3") <= 15
+        assert len(pool.runs()) == 80 + pool.burned("n3")
+        assert pool.out_of_service() == {"n3"}
+        assert Counter(pool.standing().values()) == {"serving": 7, "quarantined": 1}
+        assert pool.slurm.reason("n3").startswith("nodewarden: quarantined")
+        outputs = [text for name, text in pool.evidence("n3").items() if name.startswith("victims/")]
+        assert [f"No module named '{MODULE}'" in text for text in outputs] == [True] * pool.burned("n3")
+        assert f"No module named '{MODULE}'" in nodewarden("explain", "n3", "--state", pool.state).stdout
+        shown = nodewarden("evidence", "n3", "--state", pool.state).stdout
+        assert "progress-meter 4.66 is on 3 nodes and missing here" in shown
+
+
+def _health_check(pool):
+    gate, folder = pool.folder / "gate.py", pool.folder / "bin"
+    config = pool.write_settings(f"{GATE}enforce = true")
+    nodewarden("gate", "build", "--config", config, "-o", gate)
+    folder.mkdir()
+    pool.script("bin/python3", f'SLURM_CONF={pool.folder}/slurm.conf exec {pool.python} "$@"')
+    snippet = (ROOT / "docs/snippets/health-check.sh").read_text()
+    snippet = snippet.replace("/opt/nodewarden/gate.py", str(gate)).replace("/opt/slurm/bin", str(folder))
+    return f"HealthCheckProgram={pool.script('health-check.sh', snippet)}\nHealthCheckInterval=3600"
+
+
+def test_with_the_gate_enforced_no_job_is_burned_and_the_mended_node_returns():
+    with (
+        running_pool(8, broken=["n3"], settings=_health_check) as pool,
+        pool.embedded("repair", f"{GATE}enforce = true", "probe_seconds = 1"),
+    ):
+        array = pool.submit_array(80, 0.5)
+        pool.wait_for_completion(array, 80)
+        wait_until(lambda: MODULE in pool.evidence("n3").get("gate.json", ""), "the evidence")
+
+        assert (pool.burned("n3"), len(pool.runs())) == (0, 80)
+        assert pool.out_of_service() == {"n3"}
+        assert pool.standing()["n3"] == "quarantined"
+
+        pool.mend("n3")
+        wait_until(lambda: not pool.out_of_service(), "n3 to return")
+        assert pool.standing()["n3"] == "probation"

@@ -1,0 +1,146 @@
+"""The agent with its own engine, on real Slurm."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.command import COMMAND, nodewarden
+from tests.peers.installing import wait_until
+from tests.slurm.bench import POWER_SAVING, boot
+from tests.slurm.pool import GATE, running_pool
+
+pytestmark = pytest.mark.xdist_group("slurm-embedded")
+
+
+def quarantine(pool, node, count=30):
+    """Has an array run into the broken node, and returns once every job has completed."""
+    array = pool.submit_array(count, 6)
+    pool.wait_for_quarantine(node)
+    pool.hurry()
+    pool.wait_for_completion(array, count)
+
+
+def command(pool, *arguments):
+    return pool.slurm.run(*COMMAND, *arguments)
+
+
+def test_a_broken_array_leaves_no_node_out():
+    with running_pool(4, broken=["n1", "n2", "n3", "n4"]) as pool, pool.embedded("repair"):
+        array = pool.submit_array(40, 12)
+        wait_until(lambda: pool.outcomes(array) == ["FAILED"] * 40, "every job to fail")
+        wait_until(lambda: pool.status()["incidents"], "the workload to be blamed")
+        wait_until(
+            lambda: set(pool.standing().values()) == {"serving"} and not pool.out_of_service(), "peace"
+        )
+
+        assert "quarantine" not in pool.log()
+        assert max(Counter(task for task, _ in pool.runs()).values()) <= 2
+
+
+def test_observing_changes_nothing():
+    with running_pool(4, broken=["n2"]) as pool, pool.embedded("observe", GATE):
+        array = pool.submit_array(20, 4)
+        wait_until(lambda: pool.standing().get("n2") in ("held", "quarantined"), "n2 to be found")
+        wait_until(lambda: set(pool.outcomes(array)) == {"COMPLETED", "FAILED"}, "the array to end")
+
+        assert len(pool.runs()) == len(pool.slurm.jobs("State")) == 20
+        assert not pool.out_of_service()
+        changes = ("reservation", "update_node", "requeue", "update_job")
+        assert not [word for word in changes if word in (pool.folder / "log/slurmctld.log").read_text()]
+
+
+def test_a_mended_node_passes_its_probe_and_returns():
+    with running_pool(4, broken=["n2"]) as pool, pool.embedded("repair", GATE, "probe_seconds = 1"):
+        quarantine(pool, "n2")
+        wait_until(
+            lambda: "Failed: import" in command(pool, "explain", "n2", "--state", pool.state), "a probe"
+        )
+        assert pool.out_of_service() == {"n2"}
+
+        pool.mend("n2")
+        wait_until(lambda: not pool.out_of_service(), "n2 to return")
+        assert pool.standing()["n2"] == "probation"
+        pool.wait_for_completion(pool.submit_array(1, 0, "--nodelist=n2"), 1)
+
+
+def test_operators_have_the_last_word():
+    with running_pool(10, broken=["n2", "n3"]) as pool, pool.embedded("repair", 'mode = "repair"'):
+        slurm, options = pool.slurm, ("--state", pool.state, "--config", pool.folder / "nodewarden.toml")
+        slurm.run("scontrol", "update", "NodeName=n10", "State=DRAIN", "Reason=new cable")
+        array = pool.submit_array(60, 6)
+        for node in ("n2", "n3"):
+            pool.wait_for_quarantine(node)
+        pool.hurry()
+        pool.wait_for_completion(array, 60)
+
+        slurm.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=mine now")
+        slurm.run("scontrol", "update", "NodeName=n3", "State=RESUME")
+        wait_until(lambda: not slurm.reservations(), "our reservations to go")
+        wait_until(lambda: set(pool.standing().values()) == {"serving"}, "the engine to let go")
+        assert pool.out_of_service() == {"n2", "n10"}
+        assert (slurm.reason("n2"), slurm.reason("n10")) == ("mine now", "new cable")
+
+        nodewarden("quarantine", "n5", *options)
+        pool.wait_for_quarantine("n5")
+        nodewarden("release", "n5", *options)
+        wait_until(lambda: pool.out_of_service() == {"n2", "n10"}, "n5 to be released")
+
+
+def test_a_name_comes_back_clean_after_power_saving_but_not_while_it_is_kept():
+    settings = POWER_SAVING.replace("SuspendTime=3600", "SuspendTime=12").replace(
+        "Timeout=1\n", "Timeout=8\n"
+    )
+    with running_pool(4, ["n2"], settings, node_settings="State=CLOUD", start_nodes=False) as pool:
+        slurm = pool.slurm
+        with pool.embedded("repair"):
+            for node in slurm.nodes:
+                boot(slurm, node)
+            array = pool.submit_array(20, 6)
+            pool.wait_for_quarantine("n2")
+            assert "is kept for" in command(pool, "slurm", "keep", "n2", "--hours", "2")
+            pool.hurry()
+            pool.wait_for_completion(array, 20)
+            wait_until(lambda: pool.standing()["n1"] == "gone", "power saving to take the idle nodes")
+            assert pool.standing()["n2"] == "quarantined"
+
+            command(pool, "slurm", "keep", "n2", "--hours", "0")
+            wait_until(lambda: slurm.states()["n2"] == "idle~", "n2 to be powered down, and clean")
+            assert not slurm.reservations()
+            assert "inventory/system.txt" in pool.evidence("n2")
+
+            pool.mend("n2")
+            job = pool.submit_array(1, 0, "--nodelist=n2")
+            wait_until(lambda: slurm.states()["n2"].endswith("#"), "n2 to be powered up")
+            boot(slurm, "n2")
+            pool.wait_for_completion(job, 1)
+            wait_until(lambda: pool.standing()["n2"] == "serving", "the new machine to be known")
+
+
+def test_killing_the_agent_or_the_controller_loses_no_outcome_and_repeats_no_rerun():
+    with running_pool(4, broken=["n2"]) as pool:
+        slurm = pool.slurm
+        with pool.embedded("repair") as agent:
+            agent.kill()
+        array = pool.submit_array(40, 6)
+        wait_until(lambda: pool.burned("n2") >= 12, "jobs to fail while nobody is looking")
+        for sign in ("the hold of n2 is done", "the rerun of job", "quarantine: n2"):
+            with pool.embedded("repair") as agent:
+                wait_until(lambda sign=sign: sign in pool.log(), sign)
+                agent.kill()
+        with pool.embedded("repair"):
+            pool.wait_for_quarantine("n2")
+            slurm.stop_controller(signal.SIGTERM)
+            wait_until(lambda: "Slurm does not answer" in pool.log(), "the agent to notice")
+            slurm.start_controller()
+            wait_until(lambda: "Slurm answers again" in pool.log(), "the agent to carry on")
+            slurm.stop_controller(signal.SIGKILL)
+            slurm.start_controller()
+            pool.hurry()
+            pool.wait_for_completion(array, 40)
+            assert pool.out_of_service() == {"n2"}
+            assert pool.standing()["n2"] == "quarantined"
+
+        victims = {f"{array}_{task}" for task, node in pool.runs() if node == "n2"}
+        restarts = {task: count for task, count in slurm.jobs("RestartCnt").items() if count != "0"}
+        assert restarts == dict.fromkeys(victims, "1")

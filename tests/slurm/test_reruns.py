@@ -1,0 +1,159 @@
+"""Reruns on real Slurm, and what becomes of the jobs that depended on the victims."""
+
+import pytest
+
+from nodewarden.platforms.platform import ActionFailed, ActionRefused
+from nodewarden.platforms.slurm.commands import SlurmError
+from nodewarden.services.cloud import CloudError
+from tests.peers.installing import wait_until
+
+pytestmark = pytest.mark.xdist_group("slurm-platform")
+
+FAILS_ONCE = '[ -n "$SLURM_RESTART_COUNT" ] || { echo first; echo broken >&2; exit 1; }'
+
+
+def wait_for_state(bench, task, state):
+    bench.until(lambda: bench.slurm.jobs("State").get(task) == state, f"{task} to be {state}")
+
+
+def with_dependents(bench, script, options, *dependents):
+    """The agent sees them all waiting before the first one starts."""
+    first = bench.slurm.submit(script, "--hold", *options)
+    others = [bench.slurm.submit("true", *(option.format(first) for option in each)) for each in dependents]
+    bench.step()
+    bench.slurm.run("scontrol", "release", first)
+    return first, *others
+
+
+def test_a_victim_runs_again_elsewhere_once_its_output_is_saved(bench):
+    job = bench.slurm.submit(FAILS_ONCE, "--exclude=n2", "--error=%j.err", user="nobody")
+    for _ in range(2):
+        bench.requeue(job)
+    assert {*bench.end_of(job)["nodes"], *bench.end_of(job, 2)["nodes"]} == {"n1", "n3"}
+    name = f"victims/{job}.attempt-1"
+    assert bench.saved() == {f"{name}.stderr": "broken\n", f"{name}.stdout": "first\n"}
+    bench.restart()
+    bench.requeue(job)
+    assert bench.slurm.jobs("State", "RestartCnt")[job] == ("COMPLETED", "1")
+
+
+def test_a_victim_goes_ahead_of_the_jobs_that_were_behind_it(bench):
+    array = bench.slurm.submit(f"[ $SLURM_ARRAY_TASK_ID != 1 ] || {FAILS_ONCE}; sleep 600", "--array=1-9")
+    bench.wait_for("task.started", task=f"{array}_4")
+    bench.requeue(f"{array}_1")
+    bench.slurm.run("scancel", f"{array}_2")
+    bench.wait_for("task.started", task=f"{array}_1", attempt=2)
+
+
+def test_nothing_is_rerun_while_its_output_cannot_be_saved(bench, monkeypatch):
+    tries, put = [], bench.archive.put
+
+    def fails_at_first(name, data):
+        tries.append(bench.slurm.jobs("RestartCnt")[job])
+        bench.ahead += 20
+        if len(tries) < 3:
+            raise CloudError("the disk is full")
+        put(name, data)
+
+    job = bench.slurm.submit(FAILS_ONCE)
+    monkeypatch.setattr(bench.archive, "put", fails_at_first)
+    monkeypatch.setattr("nodewarden.platforms.slurm.outputs._RETRY_SECONDS", 0)
+    bench.requeue(job)
+    assert tries == ["0", "0", "0"]
+
+
+@pytest.mark.parametrize("option", ["--no-requeue", "--nodelist=n1", "--job-name=snakejob.align.3.sh"])
+def test_some_jobs_are_never_rerun(bench, option):
+    job = bench.slurm.submit(FAILS_ONCE, option)
+    assert bench.end_of(job)["rerunnable"] is False
+    with pytest.raises(ActionRefused):
+        bench.requeue(job)
+    assert bench.slurm.jobs("State")[job] == "FAILED"
+
+
+def test_a_job_that_its_owner_has_requeued_is_left_alone(bench):
+    job = bench.slurm.submit(FAILS_ONCE)
+    bench.end_of(job)
+    bench.slurm.run("scontrol", "requeuehold", job)
+    with pytest.raises(ActionRefused, match="requeued since"):
+        bench.requeue(job)
+    assert bench.slurm.jobs("State", "PriorityLong")[job] == ("PENDING", "0")
+
+
+def test_a_rerun_that_was_cut_short_is_finished_after_a_restart(bench, monkeypatch):
+    job, run = bench.slurm.submit(FAILS_ONCE), bench.cluster.slurm.run
+
+    def loses_the_reply(*command, **variables):
+        output = run(*command, **variables)
+        if "requeuehold" in command:
+            raise SlurmError("Socket timed out")
+        return output
+
+    monkeypatch.setattr(bench.cluster.slurm, "run", loses_the_reply)
+    with pytest.raises(ActionFailed):
+        bench.requeue(job)
+    bench.restart()
+    wait_for_state(bench, job, "COMPLETED")
+
+
+def test_a_job_that_needed_the_victim_is_revived_and_a_cancelled_one_is_named(bench, caplog):
+    after = "--dependency=afterok:{}"
+    job, waiting, cancelled = with_dependents(
+        bench, FAILS_ONCE, [], [after], [after, "--kill-on-invalid-dep=yes"]
+    )
+    wait_for_state(bench, cancelled, "CANCELLED")
+    bench.requeue(job)
+    wait_for_state(bench, waiting, "COMPLETED")
+    assert f"cancelled job {cancelled} of root" in caplog.text
+
+
+def test_the_jobs_that_needed_an_array_run_once_all_of_it_has_succeeded(bench):
+    dependents = ["--dependency=afterok:{}"], ["--dependency=aftercorr:{}", "--array=1-2"]
+    array, whole, each = with_dependents(bench, FAILS_ONCE, ["--array=1-2"], *dependents)
+    bench.until(lambda: bench.slurm.jobs("Reason")[whole] == "DependencyNeverSatisfied", "Slurm to give up")
+    bench.requeue(f"{array}_1")
+    wait_for_state(bench, f"{each}_1", "COMPLETED")
+    assert bench.slurm.jobs("State")[whole] == "PENDING"
+    bench.requeue(f"{array}_2")
+    for task in (whole, f"{each}_2"):
+        wait_for_state(bench, task, "COMPLETED")
+
+
+def test_a_job_that_needed_an_array_waits_on_if_some_of_its_outcomes_may_have_been_missed(bench, caplog):
+    array, whole = with_dependents(bench, FAILS_ONCE, ["--array=1"], ["--dependency=afterok:{}"])
+    bench.ahead += 3600
+    bench.requeue(f"{array}_1")
+    bench.end_of(f"{array}_1", 2)
+    bench.until(lambda: bench.slurm.jobs("Reason")[whole] == "DependencyNeverSatisfied", "Slurm to give up")
+    assert f"job {whole} of root will never start" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["afterany", "afternotok"])
+def test_a_victim_is_not_rerun_once_its_failure_has_started_another_job(bench, kind):
+    job, cleanup = with_dependents(bench, FAILS_ONCE, [], [f"--dependency={kind}:{{}}"])
+    wait_for_state(bench, cleanup, "COMPLETED")
+    bench.restart()
+    with pytest.raises(ActionRefused, match=f"job {cleanup} has started"):
+        bench.requeue(job)
+
+
+def test_nor_if_that_job_came_and_went_while_the_agent_was_not_looking(bench):
+    job = bench.slurm.submit("sleep 2; exit 1")
+    cleanup = bench.slurm.submit("true", f"--dependency=afterany:{job}")
+    wait_until(lambda: bench.slurm.jobs("State")[cleanup] == "COMPLETED", "the clean-up")
+    with pytest.raises(ActionRefused, match=f"job {cleanup} may have started"):
+        bench.requeue(job)
+
+
+def test_a_clean_up_that_has_not_started_waits_for_the_rerun(bench):
+    other = bench.slurm.submit("true", "--hold")
+    job, cleanup = with_dependents(
+        bench, f"{FAILS_ONCE}; sleep 600", [], [f"--dependency=afterany:{{}}:{other}"]
+    )
+
+    def awaited():
+        return {part.partition("(")[0] for part in bench.slurm.jobs("Dependency")[cleanup].split(",")}
+
+    bench.until(lambda: awaited() == {f"afterany:{other}"}, "Slurm to forget the victim")
+    bench.requeue(job)
+    assert awaited() == {f"afterany:{other}", f"afterany:{job}"}
