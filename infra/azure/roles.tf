@@ -29,15 +29,6 @@ locals {
     functions-evidence = { who = "functions", scopes = local.evidence, data_actions = ["${local.blobs}/read", "${local.blobs}/write"] }
     functions-letters  = { who = "functions", scopes = { letters = local.container_ids["dead-letters"] }, data_actions = ["${local.blobs}/write"] }
 
-    agents-bus      = { who = "agents", scopes = local.bus, data_actions = local.publish }
-    agents-evidence = { who = "agents", scopes = local.evidence, data_actions = ["${local.blobs}/read", "${local.blobs}/write"] }
-    agents-orders = {
-      who          = "agents"
-      scopes       = { for pool, name in local.agent_queues : pool => local.queue_ids[name] }
-      only_own     = true
-      data_actions = ["${local.messages}/process/action"]
-    }
-
     operators-bus      = { who = "operators", scopes = local.bus, data_actions = local.publish }
     operators-state    = { who = "operators", scopes = { state = local.table_id }, data_actions = local.keep_state }
     operators-evidence = { who = "operators", scopes = local.evidence, data_actions = ["${local.blobs}/read"] }
@@ -56,9 +47,18 @@ locals {
     publishers-topics = { who = "publishers", scopes = local.topic_ids, data_actions = local.publish }
   }
 
+  # Each cluster has roles of its own. Two may share an identity, and Azure refuses to assign one role twice.
+  agent_grants = merge([
+    for pool, queue in local.agent_queues : {
+      "${queue}-bus"      = { who = "agents", only = pool, scopes = local.bus, data_actions = local.publish }
+      "${queue}-evidence" = { who = "agents", only = pool, scopes = local.evidence, data_actions = ["${local.blobs}/read", "${local.blobs}/write"] }
+      "${queue}-orders"   = { who = "agents", only = pool, scopes = { orders = local.queue_ids[queue] }, data_actions = ["${local.messages}/process/action"] }
+    }
+  ]...)
+
   grants = {
-    for key, grant in merge(local.core_grants, local.launch_grants, local.batch_grants) :
-    key => merge({ actions = [], data_actions = [], only_own = false }, grant)
+    for key, grant in merge(local.core_grants, local.agent_grants, local.launch_grants, local.batch_grants) :
+    key => merge({ actions = [], data_actions = [] }, grant)
     if length(keys(local.principals[grant.who])) > 0 && length(keys(grant.scopes)) > 0
   }
 
@@ -67,8 +67,7 @@ locals {
       for name, principal_id in local.principals[grant.who] : {
         for place, scope in grant.scopes :
         "${key}/${name}/${place}" => { grant = key, who = grant.who, principal_id = principal_id, scope = scope }
-        if !grant.only_own || place == name
-      }
+      } if try(grant.only, name) == name
     ]
   ])...)
 

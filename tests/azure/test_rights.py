@@ -95,3 +95,11 @@ def test_an_agent_cannot_take_another_clusters_orders():
     planned = plan(agents={"hpc": PRINCIPALS["agent"], "gpu": PRINCIPALS["publisher"]})
     [scope] = [g.scope for g in Rights(planned).granted if g.who == "agent" and "/queues/" in g.scope]
     assert "/queues/agent-hpc-" in scope
+
+
+def test_two_clusters_may_share_an_identity():
+    assignments = plan(agents=dict.fromkeys(("hpc", "gpu"), PRINCIPALS["agent"])).all("role_assignment")
+    theirs = [
+        (a["role_definition_id"], a["scope"]) for a in assignments if a["principal_id"] == PRINCIPALS["agent"]
+    ]
+    assert len(set(theirs)) == len(theirs) == 6
