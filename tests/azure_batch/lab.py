@@ -17,7 +17,6 @@ from nodewarden.evidence.bundles import load_bundle
 from nodewarden.platforms.azure_batch.adapter import AzureBatch
 from nodewarden.services.azure import credentials
 from nodewarden.services.folder import FolderArchive
-from nodewarden.settings import Settings
 from nodewarden.stores.memory import MemoryStore
 from tests.azure import identity
 from tests.azure.serving import serving
@@ -57,18 +56,13 @@ class Lab(Deployment):
         self.account = Account()
         self.batch = at.fake = FakeBatch(self.account)
         self.archive = FolderArchive(Path(folder) / "evidence")
-        self._table = {"accounts": {wire.ACCOUNT: at.url}, **(options or {})}
-        super().__init__(store or MemoryStore(), azure_batch=self._table, **settings)
+        table = {"accounts": {wire.ACCOUNT: at.url}, **(options or {})}
+        super().__init__(store or MemoryStore(), azure_batch=table, **settings)
         self.logs, self._logged = False, 0
-
-    def configure(self, **settings):
-        self.settings = Settings({"mode": "repair", "azure_batch": self._table, **settings})
-        for name in ("handlers", "adapter"):
-            self.__dict__.pop(name, None)
 
     @cached_property
     def handlers(self):
-        """Kept, to spare a handshake for each invocation. `configure` makes new ones."""
+        """Kept, to spare a handshake for each invocation."""
         return Handlers(self.settings, self, lambda: self.now)
 
     @cached_property

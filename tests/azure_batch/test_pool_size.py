@@ -1,7 +1,11 @@
 """Resizes that fail, removals under autoscale, and tasks that wait for nodes."""
 
+from math import inf
+
 import pytest
 
+from nodewarden.core.pauses import Pauses, Spell
+from nodewarden.stores import keys
 from tests.azure_batch.lab import nodes, works
 from tests.azure_batch.service import Refusal
 
@@ -111,9 +115,9 @@ def test_a_pause_holds_back_the_refill_until_it_ends(quick):
     lab = quick()
     pool, _ = with_dead_node(lab)
     lab.run_until(lambda: lab.batch.posts("removenodes"), 5)
-    lab.configure(paused=True)
+    pause = Spell("lab/*", "ada", "maintenance", lab.now, until=lab.now + 240)
+    lab.store.put(keys.PAUSES, Pauses((pause,)), None, inf)
     assert lab.run(4).batch.posts("resize") == []
-    lab.configure()
     lab.run(2)
     assert pool.size == [5, 0]
 

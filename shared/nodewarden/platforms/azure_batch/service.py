@@ -25,8 +25,8 @@ T = TypeVar("T")
 API_VERSION = "2025-06-01"
 PAGE_SIZE = 1000  # the most that Batch gives
 
-# Batch fetches a file from its node, which may be dead.
-_FILE_OPTIONS: dict[str, Any] = {"retry_total": 0, "read_timeout": 10}
+# Batch fetches a file from its node, which may be dead. As a stream, the SDK does not try to parse it.
+_FILE_OPTIONS: dict[str, Any] = {"retry_total": 0, "read_timeout": 10, "stream": True}
 
 
 class BatchError(CloudError):
@@ -138,8 +138,7 @@ class Service:
         headers = {"Accept": "application/json"} | (headers or {})
         request = HttpRequest(method, url, headers=headers, content=content)
         try:
-            # As a stream, so that the SDK leaves the body unparsed: a file is not JSON, whatever its name.
-            answer = self._client.send_request(request, stream=True, **options)
+            answer = self._client.send_request(request, **options)
             answer.read()
         except HttpResponseError as error:
             raise self._refusal(method, where, error.response, error.message) from error
