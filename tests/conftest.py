@@ -1,8 +1,7 @@
-import os
-
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.isolation import isolate
 from tests.peers.installing import MISSING
 from tests.peers.moto import running_moto
 
@@ -16,21 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# No test may find real credentials or ask a metadata address for any.
-# An endpoint that a test forgets to set is dead.
-for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "ARM_", "GOOGLE_"))]:
-    del os.environ[name]
-os.environ |= {
-    "AWS_ACCESS_KEY_ID": "testing",
-    "AWS_SECRET_ACCESS_KEY": "testing",
-    "AWS_DEFAULT_REGION": "us-east-1",
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_CONFIG_FILE": os.devnull,
-    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
-    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
-    "NO_GCE_CHECK": "true",
-}
+isolate()
 
 
 @pytest.fixture(scope="session")

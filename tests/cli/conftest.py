@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 from typer.testing import CliRunner
 
-from nodewarden.cli.app import app
+from nodewarden.cli.app import build_app
 from nodewarden.services.connect import connect
 from nodewarden.settings import read_settings
 from nodewarden.stores.sqlite import SqliteStore
@@ -20,7 +20,9 @@ class Desk(Scene):
         self.options = options
 
     def run(self, *arguments, status=0):
-        result = CliRunner().invoke(app, [*arguments, *self.options], catch_exceptions=False)
+        result = CliRunner().invoke(
+            build_app(arguments[:1]), [*arguments, *self.options], catch_exceptions=False
+        )
         assert result.exit_code == status, result.output
         return result.output
 

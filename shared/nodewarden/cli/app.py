@@ -2,59 +2,73 @@
 
 import os
 import sys
-from collections.abc import Callable
-from importlib.metadata import version
-from itertools import chain
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from nodewarden.cli import gate, instance, slurm
-from nodewarden.cli.classify import classify
-from nodewarden.cli.demo import demo
-from nodewarden.cli.evidence import evidence
-from nodewarden.cli.explain import explain
-from nodewarden.cli.history import history
-from nodewarden.cli.incidents import incidents
-from nodewarden.cli.nodes import probe, quarantine, release
-from nodewarden.cli.normalize import normalize
 from nodewarden.cli.options import BAD_INPUT, COULD_NOT_LOOK, PROBLEM
-from nodewarden.cli.pauses import pause, resume, silence
-from nodewarden.cli.pipe import pipe
-from nodewarden.cli.reconcile import reconcile
-from nodewarden.cli.redrive import redrive
-from nodewarden.cli.replay import replay
-from nodewarden.cli.send import send
-from nodewarden.cli.status import status
-from nodewarden.cli.tasks import requeue, victims, why
 from nodewarden.cli.terminal import warn
 from nodewarden.services.cloud import CloudError
 from nodewarden.settings import SettingsError
-from nodewarden.sources.history import BadHistory
 from nodewarden.stores.store import StoreError
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
-_COMMANDS: tuple[tuple[Callable[..., None], ...], ...] = (
-    (demo, replay, pipe),
-    (status, explain, why, victims, incidents, history, evidence, classify),
-    (quarantine, release, probe, requeue, pause, resume, silence),
-    (send, normalize, redrive, reconcile),
-)
-for command in chain(*_COMMANDS):
-    app.command()(command)
-for name, group in (("slurm", slurm.app), ("gate", gate.app), ("instance", instance.app)):
-    app.add_typer(group, name=name)
+# Each command and its module, in the order of the help. A module's `app` is a group of commands.
+COMMANDS = {
+    "demo": "demo",
+    "replay": "replay",
+    "init": "init",
+    "doctor": "doctor",
+    "status": "status",
+    "explain": "explain",
+    "why": "tasks",
+    "victims": "tasks",
+    "incidents": "incidents",
+    "history": "history",
+    "evidence": "evidence",
+    "classify": "classify",
+    "quarantine": "nodes",
+    "release": "nodes",
+    "probe": "nodes",
+    "requeue": "tasks",
+    "pause": "pauses",
+    "resume": "pauses",
+    "silence": "pauses",
+    "uninstall": "uninstall",
+    "pipe": "pipe",
+    "send": "send",
+    "normalize": "normalize",
+    "redrive": "redrive",
+    "reconcile": "reconcile",
+    "slurm": "slurm",
+    "gate": "gate",
+    "instance": "instance",
+}
+
+
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback()(_about)
+    for name in names:
+        module = import_module(f"nodewarden.cli.{COMMANDS[name]}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command()(getattr(module, name))
+    return app
 
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(f"nodewarden {version('nodewarden')}")
         raise typer.Exit
 
 
-@app.callback()
 def _about(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
@@ -62,9 +76,11 @@ def _about(
 
 
 def main() -> None:
+    # Importing only the command that was asked for halves the time to start.
+    asked = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
-        app(prog_name="nodewarden")
-    except (SettingsError, BadHistory) as error:
+        build_app(asked or COMMANDS)(prog_name="nodewarden")
+    except SettingsError as error:
         warn(str(error))
         sys.exit(BAD_INPUT)
     except (StoreError, CloudError) as error:

@@ -3,6 +3,8 @@
 import json
 import sys
 import time
+from contextlib import ExitStack, nullcontext
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -28,7 +30,13 @@ def pipe(config: Config = None, state: State = None, event_time: EventTime = Fal
     Example: nodewarden pipe --state warden.db < events.jsonl
     """
     settings = load_settings(config, default_mode="repair")
-    with open_store(state or settings.state) as store:
+    path = state or settings.state
+    with open_store(path) as store, ExitStack() as exits:
+        if settings.notify and not event_time:
+            from nodewarden.notices.background import telling
+
+            own_store = partial(open_store, path) if path else partial(nullcontext, store)
+            exits.enter_context(telling(own_store, settings, time.time))
         engine = Pipe(store, settings, None if event_time else time.time)
         for number, line in enumerate(bounded_lines(sys.stdin.buffer), 1):
             _answer(engine, number, line)

@@ -15,6 +15,7 @@ from nodewarden.core.pool import HEARTBEAT_MISSED_SECONDS
 from nodewarden.documents import reports as documents
 from nodewarden.documents.events import Document, timestamp
 from nodewarden.engine.reports import PoolStatus, Reports
+from nodewarden.launches.listing import unsettled
 
 _STATES = "serving", "held", "quarantined", "probation"
 _NODES_SHOWN = 250
@@ -77,7 +78,7 @@ def _of_spell(spell: Spell) -> Document:
 
 
 def _launches(reports: Reports) -> list[Document]:
-    return []
+    return unsettled(reports.call.ledger.store, reports.now)
 
 
 def show_status(reports: Reports) -> None:

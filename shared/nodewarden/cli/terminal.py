@@ -8,7 +8,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_STYLES = {"held": "yellow", "hold": "yellow", "probation": "cyan", "quarantined": "red", "quarantine": "red"}
+_STYLES = {
+    "held": "yellow",
+    "hold": "yellow",
+    "probation": "cyan",
+    "quarantined": "red",
+    "quarantine": "red",
+    "problem": "red",
+    "note": "yellow",
+    "fine": "green",
+}
 _UNLIMITED_WIDTH = 100_000  # what is piped to another program is not wrapped
 
 

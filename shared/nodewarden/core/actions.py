@@ -22,7 +22,7 @@ class Drain(NodeAction, frozen=True, tag="drain"):
 
 
 class Release(NodeAction, frozen=True, tag="release"):
-    """Lift our drain."""
+    """Lift our drain. This alone applies whichever machine has the name."""
 
 
 class Reboot(NodeAction, frozen=True, tag="reboot"):

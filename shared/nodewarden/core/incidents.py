@@ -55,6 +55,10 @@ class Incident(Struct, frozen=True, tag="incident"):
             repr((self.family, self.kind, self.subject, self.opened_at)).encode(), digest_size=4
         ).hexdigest()
 
+    def involves(self, node: str) -> bool:
+        """It may, once there are more nodes than it keeps."""
+        return node in self.nodes or len(self.nodes) == _KEPT_NODES
+
     @property
     def is_fleet(self) -> bool:
         return self.kind in ("outage", "nodes", "blockage")

@@ -72,6 +72,8 @@ class Handlers:
         # Each part has its share of the time, and what it leaves over goes to the next.
         parts: list[Callable[[Callable[[], bool]], None]] = [sweep, self._sweep_launches]
         parts += [partial(adapter.poll, deliver) for adapter in self._adapters]
+        if self._settings.notify:
+            parts.append(partial(self._tell, metrics))
         for number, part in enumerate(parts, 1):
             try:
                 part(partial(self._is_before, start + seconds * number / len(parts)))
@@ -142,6 +144,11 @@ class Handlers:
 
             hooks.follow_up(self._cloud.store, self._settings, launches, self._clock)
         metrics.events += len(events)
+
+    def _tell(self, metrics: Metrics, has_time: Callable[[], bool]) -> None:
+        from nodewarden.notices.telling import tell
+
+        metrics.errors += tell(self._cloud.store, self._settings, self._clock, has_time)
 
     def _sweep_launches(self, has_time: Callable[[], bool]) -> None:
         from nodewarden.launches import hooks

@@ -1,7 +1,7 @@
 """Answers questions from the store. Nothing here writes."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 
 from msgspec import Struct
 
@@ -74,6 +74,10 @@ class Reports:
         return found
 
     def nodes(self) -> list[NodeStatus]:
+        return self._nodes
+
+    @cached_property
+    def _nodes(self) -> list[NodeStatus]:
         found = []
         for pool in self._pools:
             noted = self._ledger.all(keys.noted(pool), Listed)
@@ -87,9 +91,14 @@ class Reports:
         return found
 
     def incidents(self, *, closed_too: bool = False) -> list[Incident]:
-        found = self._ledger.all(keys.CLOSED_INCIDENTS, Incident) if closed_too else []
+        found = self.closed_incidents(0.0) if closed_too else []
         found += self._ledger.all(keys.OPEN_INCIDENTS, Incident)
         return sorted(found, key=lambda incident: incident.opened_at)
+
+    def closed_incidents(self, since: float) -> list[Incident]:
+        """Those that opened at `since` or later."""
+        rows = self._ledger.rows(keys.CLOSED_INCIDENTS, Incident, after=keys.moment(since))
+        return [incident for _, incident in rows]
 
     def pauses(self) -> Pauses:
         """Those in force, or still to come."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from nodewarden.documents.events import Document
+from nodewarden.platforms.advice import Inspector
 from nodewarden.platforms.platform import Platform
 from nodewarden.services.cloud import Archive
 from nodewarden.settings import Settings
@@ -12,7 +13,7 @@ from nodewarden.stores.store import Store
 Deliver = Callable[[Sequence[Document]], None]  # when it returns, the events are safe
 
 
-class Adapter(Platform, Protocol):
+class Adapter(Platform, Inspector, Protocol):
     """Keeps what it must remember in the store. `resolve` and `poll` raise `CloudError`."""
 
     def serves(self, pool: str) -> bool:

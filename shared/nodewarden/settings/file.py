@@ -18,6 +18,7 @@ from nodewarden.settings.azure_batch import AzureBatchSettings
 from nodewarden.settings.causes import CauseSettings
 from nodewarden.settings.gate import GateSettings
 from nodewarden.settings.launches import LaunchSettings
+from nodewarden.settings.notify import NotifySettings
 from nodewarden.settings.slurm import SlurmSettings
 from nodewarden.settings.table import Positive, Table, Text
 
@@ -58,6 +59,7 @@ class _File(_PoolSettings):
     gate: GateSettings = Field(default_factory=GateSettings.model_construct)
     launches: LaunchSettings = Field(default_factory=LaunchSettings.model_construct)
     causes: list[CauseSettings] = []
+    notify: list[NotifySettings] = []
     pools: dict[str, _PoolSettings] = {}
 
 
@@ -84,7 +86,11 @@ class Settings:
         if len(stores := [name for name in ("state", "aws", "azure") if getattr(self._file, name)]) > 1:
             raise SettingsError(f"{' and '.join(stores)} each say where the state is: keep one")
         self.state = folder / Path(self._file.state).expanduser() if self._file.state else None
-        self.slurm = self._file.slurm
+        self.slurm, self.notify, self.pool_patterns = (
+            self._file.slurm,
+            self._file.notify,
+            list(self._file.pools),
+        )
         self.max_time_jump_seconds = self._file.max_time_jump_days * DAY
         self._default = self._chosen(self._file, "")
         self._overrides = {

@@ -87,15 +87,15 @@ def decisions_about(node: str) -> str:
 
 
 def decision(pool: str, node: str, at: float, number: int) -> Key:
-    return decisions(pool), f"{decisions_about(node)}{_moment(at)}|{number:06}"
+    return decisions(pool), f"{decisions_about(node)}{moment(at)}|{number:06}"
 
 
 def change(made: Change) -> Key:
-    return CHANGES, f"{_moment(made.at)}|{made.command}|{part(made.pool)}|{part(made.subject)}"
+    return CHANGES, f"{moment(made.at)}|{made.command}|{part(made.pool)}|{part(made.subject)}"
 
 
 def due(marker: Due) -> Key:
-    return DUE, f"{_moment(marker.at)}|{marker.kind}|{part(marker.pool)}|{part(marker.name)}"
+    return DUE, f"{moment(marker.at)}|{marker.kind}|{part(marker.pool)}|{part(marker.name)}"
 
 
 def incidents_of(family: str) -> str:
@@ -108,7 +108,7 @@ def open_incident(family: str, kind: str, subject: str) -> Key:
 
 
 def closed_incident(family: str, kind: str, subject: str, opened_at: float) -> Key:
-    return CLOSED_INCIDENTS, f"{_moment(opened_at)}|{part(family)}|{kind}|{part(subject)}"
+    return CLOSED_INCIDENTS, f"{moment(opened_at)}|{part(family)}|{kind}|{part(subject)}"
 
 
 def suspects(family: str) -> Key:
@@ -130,8 +130,8 @@ def placement(instance: str) -> Key:
 
 def unprinted(at: float, action: Action) -> Key:
     target = action.task if isinstance(action, Requeue) else action.node
-    return UNPRINTED, f"{_moment(at)}|{type(action).__name__}|{part(action.pool)}|{part(target)}"
+    return UNPRINTED, f"{moment(at)}|{type(action).__name__}|{part(action.pool)}|{part(target)}"
 
 
-def _moment(at: float) -> str:
+def moment(at: float) -> str:
     return f"{at:016.3f}"

@@ -66,8 +66,10 @@ class Ledger:
     def page(self, partition: str, kind: type[R], after: str, limit: int) -> list[tuple[str, R]]:
         return [(stored.row, _checked(stored, kind)) for stored in self.store.page(partition, after, limit)]
 
-    def rows(self, partition: str, kind: type[R], prefix: str = "") -> Iterator[tuple[str, R]]:
-        after = prefix
+    def rows(
+        self, partition: str, kind: type[R], prefix: str = "", after: str = ""
+    ) -> Iterator[tuple[str, R]]:
+        after = max(after, prefix)
         while page := self.page(partition, kind, after, _PAGE_ROWS):
             yield from (row for row in page if row[0].startswith(prefix))
             after = page[-1][0]

@@ -1,0 +1,1 @@
+"""A seeded simulator of everything that can go wrong around the engine."""

@@ -1,0 +1,134 @@
+"""A small pool that knows the truth: which machines are bad, what runs where, and who has drained what."""
+
+from dataclasses import dataclass, field
+from itertools import count
+
+from nodewarden.core.actions import Drain, Release, Replace, Requeue
+from nodewarden.core.attempts import Attempt
+from nodewarden.core.checks import Checks
+from nodewarden.core.events import NodeChecked, NodeDrained, NodeGone, NodeReady, NodeResumed, TaskReport
+
+POOL = "hpc"
+
+
+@dataclass
+class Run:
+    task: str
+    number: int
+    node: str
+    instance: str
+    owner: str
+    started: float
+    ends: float
+    fails: bool
+
+
+@dataclass
+class Machine:
+    instance: str
+    bad: bool
+    running: Run | None = None
+
+
+@dataclass
+class Slot:
+    """A name. As on Slurm, a drain stays on it when its machine is replaced."""
+
+    machine: Machine
+    drained_by: str = ""  # "us" or "operator"
+    drained_instances: set[str] = field(default_factory=set)
+
+
+def is_rerunnable(task):
+    return not task.endswith("7")
+
+
+class Pool:
+    def __init__(self, chaos, send):
+        self.chaos, self.dice, self.send = chaos, chaos.dice, send
+        self.runs, self.queue, self.serials = {}, [], count()
+        size = self.dice.choice((3, 4, 5, 6, 10))
+        self.budget, self.slots = max(1, size // 5), {}
+        bad = self.dice.randint(1, self.budget + (size > 3))
+        for number in range(size):
+            self.boot(f"n{number}", bad=number < bad)
+        self.has_broken_owner = self.dice.random() < 0.3
+
+    def boot(self, name, *, bad):
+        now, machine = self.chaos.now, Machine(f"i-{next(self.serials)}", bad)
+        if slot := self.slots.get(name):
+            self.send(NodeGone(now - 0.5, POOL, name, slot.machine.instance))
+            slot.machine = machine
+            if slot.drained_by == "operator":
+                slot.drained_by = ""
+        else:
+            self.slots[name] = Slot(machine)
+        self.send(NodeReady(now, POOL, name, machine.instance))
+
+    def tick(self, *, has_work=True):
+        for name, slot in self.slots.items():
+            machine = slot.machine
+            if machine.running and machine.running.ends <= self.chaos.now:
+                self._report(machine.running, "failed" if machine.running.fails else "succeeded")
+                machine.running = None
+            if has_work and not (machine.running or slot.drained_by):
+                self._start(name, machine)
+
+    def meddle(self):
+        name, slot = self.dice.choice(list(self.slots.items())[:3])
+        now, instance = self.chaos.now, slot.machine.instance
+        if not slot.machine.running and self.chaos.strikes("name reused"):
+            self.boot(name, bad=self.dice.random() < 0.3)
+        elif slot.drained_by != "operator" and self.chaos.strikes("operator drains"):
+            slot.drained_by = "operator"
+            self.send(NodeDrained(now, POOL, name, instance))
+        elif slot.drained_by and self.chaos.strikes("operator resumes"):
+            self.resume(name)
+        elif self.dice.random() < 0.05:
+            self.send(NodeChecked(now, POOL, name, instance, checks=Checks(now, "unknown", enforced=True)))
+
+    def resume(self, name):
+        self.slots[name].drained_by = ""
+        self.send(NodeResumed(self.chaos.now, POOL, name, self.slots[name].machine.instance))
+
+    def obey(self, action):
+        """As an adapter must: check the machine, keep off others' drains, destroy only what is empty."""
+        if isinstance(action, Requeue):
+            if (action.task, action.attempt + 1) not in self.runs and action not in self.queue:
+                self.queue.append(action)
+            return True
+        slot = self.slots[action.node]
+        if isinstance(action, Release):
+            slot.drained_by = "" if slot.drained_by == "us" else slot.drained_by
+        elif isinstance(action, Drain):
+            slot.drained_instances.add(action.instance)
+            if action.instance == slot.machine.instance and not slot.drained_by:
+                slot.drained_by = "us"
+        elif isinstance(action, Replace) and action.instance == slot.machine.instance:
+            if slot.machine.running or slot.drained_by != "us":
+                return False
+            self.boot(action.node, bad=bool(self.chaos.rates) and self.dice.random() < 0.5)
+        return True
+
+    def ours(self):
+        return {name for name, slot in self.slots.items() if slot.drained_by == "us"}
+
+    def _start(self, name, machine):
+        now = self.chaos.now
+        if rerun := next((rerun for rerun in self.queue if name not in rerun.avoid), None):
+            self.queue.remove(rerun)
+            task, number, owner = rerun.task, rerun.attempt + 1, self.runs[rerun.task, 1].owner
+        else:
+            task, number, owner = f"t{next(self.serials)}", 1, f"o{self.dice.randrange(3)}"
+        fails = machine.bad or (owner == "o2" and self.has_broken_owner and bool(self.chaos.rates))
+        ends = now + (1 if fails else self.dice.uniform(30, 90))
+        machine.running = self.runs[task, number] = Run(
+            task, number, name, machine.instance, owner, now, ends, fails
+        )
+        self._report(machine.running, "running")
+
+    def _report(self, run, outcome):
+        ended = None if outcome == "running" else run.ends
+        attempt = Attempt(run.task, run.number, outcome, run.started, ended, f"w-{run.owner}", run.owner)
+        nodes = ((run.node, run.instance),)
+        self.send(TaskReport(ended or run.started, POOL, attempt, nodes, is_rerunnable(run.task)))

@@ -1,0 +1,94 @@
+"""What must hold at every step, and what must be true once the faults have stopped."""
+
+from math import inf
+
+from benchmarks.faults.pool import POOL, is_rerunnable
+from nodewarden.core.actions import Drain, Reboot, Release, Replace, Requeue
+from nodewarden.core.events import NodeResumed, TaskReport
+from nodewarden.core.schedule import Due
+from nodewarden.core.tasks import Task
+from nodewarden.engine.reports import Reports
+from nodewarden.stores import keys
+from nodewarden.stores.ledger import Ledger
+
+
+class Broken(BaseException):
+    """Nothing in the engine may catch this."""
+
+
+def expect(holds, promise):
+    if not holds:
+        raise Broken(promise)
+
+
+class Referee:
+    """A handler is held only to what had been acknowledged before it started."""
+
+    def __init__(self, chaos, pool, store, settings):
+        self.chaos, self.pool, self.store, self.settings = chaos, pool, store, settings
+        self.policy = settings.policy(POOL)
+        self.reruns, self.replaced, self.announced = {}, set(), set()
+        self.resumes, self.paused_at = [], inf
+
+    def acknowledged(self, events):
+        for event in events:
+            if isinstance(event, TaskReport) and event.attempt.outcome == "failed":
+                task = Ledger(self.store).get(keys.task(POOL, event.attempt.task), Task) or Task()
+                kept = [(run.attempt.number, run.attempt.outcome) for run in task.runs]
+                expect((event.attempt.number, "failed") in kept, "an acknowledged failure is stored")
+            elif isinstance(event, NodeResumed):
+                self.resumes.append((self.chaos.now, event))
+
+    def asked(self, action, handler_started):
+        if isinstance(action, Release):
+            return
+        expect(self.policy.mode != "observe", "observe changes nothing")
+        expect(handler_started <= self.paused_at, "a pause stops all but releases")
+        if isinstance(action, Requeue):
+            self._asked_to_rerun(action)
+        elif isinstance(action, Drain):
+            self._asked_to_drain(action, handler_started)
+        elif isinstance(action, Reboot | Replace):
+            expect(self.policy.mode == "repair", "only repair mode destroys")
+            drained = self.pool.slots[action.node].drained_instances
+            expect(
+                action.instance and action.instance in drained, "a machine is drained before it is destroyed"
+            )
+            self.replaced.add(action.instance)
+            expect(len(self.replaced) <= self.policy.max_repairs_per_hour, "repairs have an hourly limit")
+
+    def _asked_to_rerun(self, rerun):
+        expect(self.policy.reruns and is_rerunnable(rerun.task), "only what may be rerun is")
+        expect(self.pool.runs[rerun.task, rerun.attempt].fails, "only a failure is rerun")
+        expect(self.reruns.setdefault(rerun.task, rerun) == rerun, "a task is rerun once")
+
+    def _asked_to_drain(self, drain, handler_started):
+        expect("checks" not in drain.reason, "could not check is not failed")
+        for task in drain.tasks:
+            here = [r for n in (1, 2) if (r := self.pool.runs.get((task, n))) and r.node == drain.node]
+            expect(drain.instance in [run.instance for run in here], "history belongs to the machine")
+            for heard_at, resume in self.resumes:
+                if heard_at < handler_started and (resume.node, resume.instance) == (
+                    drain.node,
+                    drain.instance,
+                ):
+                    expect(here[-1].started >= resume.time, "an operator's resume resets the evidence")
+
+    def obeyed(self):
+        expect(len(self.pool.ours()) <= self.pool.budget, "the budget holds")
+
+    def settled(self):
+        """The faults have stopped, and tasks have run for a while."""
+        bad = {name for name, slot in self.pool.slots.items() if slot.machine.bad}
+        expect(self.pool.ours() <= bad, "good nodes are back")
+        if self.policy.mode != "observe":
+            expect(len(self.pool.ours()) == min(len(bad), self.pool.budget), "bad nodes are out")
+
+    def ended(self):
+        """Days have passed with no work."""
+        reports = Reports(self.store, self.settings, lambda: self.chaos.now)
+        expect(not self.pool.ours(), "every hold ends")
+        expect(not reports.owed() and not Ledger(self.store).all(keys.DUE, Due), "nothing is pending")
+        expect(not any(pool.out for pool in reports.pools()), "no place in the budget is leaked")
+        decided = {(decision.node, decision.number) for decision in reports.decisions()}
+        expect(decided == self.announced, "every decision is filed and published")

@@ -1,0 +1,190 @@
+"""One run: minutes of faults, a calm spell with work, then days with none."""
+
+from functools import partial
+from math import inf
+
+from greenlet import getcurrent
+
+from benchmarks.faults.chaos import Chaos, Crash, FaultyStore
+from benchmarks.faults.pool import POOL, Pool
+from benchmarks.faults.promises import Broken, Referee
+from nodewarden.core.actions import Requeue
+from nodewarden.core.durations import DAY, HOUR, MINUTE
+from nodewarden.core.events import Confirmation, NodeDrained, NodeResumed
+from nodewarden.engine.engine import Engine
+from nodewarden.engine.invocation import Onlooker
+from nodewarden.engine.operating import Operator
+from nodewarden.platforms.platform import ActionFailed
+from nodewarden.settings import Settings
+from nodewarden.stores.store import StoreError
+
+START = 1_800_000_000.0
+
+_SETTINGS = [
+    Settings({"mode": "observe"}),
+    Settings({"mode": "quarantine", "can_launch": True, "repair_after_minutes": 0.5}),
+    Settings({"mode": "repair"}),
+    *[
+        Settings(
+            {"mode": "repair", "can_launch": True, "repair_after_minutes": 0.5, "max_repairs_per_hour": 1}
+        )
+    ]
+    * 2,
+]
+
+
+class Simulation:
+    def __init__(self, seed, log=lambda *_: None):
+        self.chaos, self.log = Chaos(seed), log
+        self.chaos.now, self.dice = START, self.chaos.dice
+        self.mail, self.wakes, self.orders, self.latest_orders = [], [], [], {}
+        self.latest_delivered, self.swept_at = -inf, START
+        self.settings, self.has_agent = self.dice.choice(_SETTINGS), self.dice.random() < 0.4
+        self.store, self.pool = FaultyStore(self.chaos), Pool(self.chaos, self.send)
+        self.referee = Referee(self.chaos, self.pool, self.store.real, self.settings)
+        self.engine = Engine(self.store, self.settings, self, self.announce)
+
+    def run(self):
+        """Raises `Broken`, or returns how often each fault fired."""
+        for _ in range(36):
+            self.meddle()
+            self.tick(5)
+        self.calm_down()
+        for _ in range(6):  # every lease and every doubt runs out
+            self.tick(3 * MINUTE, has_work=False)
+        for _ in range(60):
+            self.tick(5)
+            if self.is_settled():
+                break
+        else:
+            self.referee.settled()
+        for seconds in (MINUTE, MINUTE, HOUR, *[DAY / 2] * 4, 10 * MINUTE, 10 * MINUTE, DAY / 2):
+            self.tick(seconds, has_work=False)
+            self.tick(1, has_work=False)
+        self.referee.ended()
+        return self.chaos.fired
+
+    def is_settled(self):
+        try:
+            self.referee.settled()
+        except Broken:
+            return False
+        return True
+
+    def tick(self, seconds, *, has_work=True):
+        now = self.chaos.now = self.chaos.now + seconds
+        self.pool.tick(has_work=has_work)
+        self.follow_orders()
+        events, self.mail = _split(self.mail, now)
+        self.dice.shuffle(events)
+        while events:
+            size = self.dice.choice((1, 2, 8))
+            batch, events = events[:size], events[size:]
+            self.start(partial(self.take, batch), again=batch)
+        markers, self.wakes = _split(self.wakes, now)
+        for marker in markers:
+            self.start(partial(self.engine.visit, [marker]))
+        if now >= self.swept_at + MINUTE:
+            self.swept_at = now
+            self.start(lambda at: self.engine.sweep(at, lambda: True))
+        self.chaos.run()
+
+    def start(self, work, again=()):
+        """Events are delivered again if their handler fails. A wake-up is not: the sweep must do."""
+        at = self.chaos.now + (self.dice.uniform(-3, 3) if self.chaos.strikes("clock skew") else 0)
+
+        def handle():
+            try:
+                trail = work(at)
+            except (Crash, StoreError):
+                self.mail += [(self.chaos.now + 5, event) for event in again]
+            else:
+                self.wakes += [
+                    (m.at, m)
+                    for m in sorted(trail.markers, key=repr)
+                    if m.kind == "node" and m.at < at + 5 * MINUTE
+                ]
+                self.referee.acknowledged(again)
+                for decision in trail.decisions:
+                    self.log(
+                        self.chaos.now - START, decision.kind, decision.node, decision.instance, decision.why
+                    )
+
+        self.chaos.start(handle)
+
+    def take(self, batch, at):
+        self.chaos.fired["event reordered"] += batch[0].time < self.latest_delivered
+        self.latest_delivered = max(self.latest_delivered, batch[-1].time)
+        return self.engine.take(batch, at)
+
+    def send(self, event):
+        self.log(self.chaos.now - START, event)
+        # An agent sees an operator's drain in the scheduler's state, so that news can be late but not lost.
+        if not isinstance(event, NodeDrained | NodeResumed) and self.chaos.strikes("event lost"):
+            return
+        for _ in range(1 + self.chaos.strikes("event repeated")):
+            delay = self.dice.uniform(5, 100) if self.chaos.strikes("event late") else 0
+            self.mail.append((self.chaos.now + delay, event))
+
+    def perform(self, action):
+        self.chaos.step("call stalled")
+        self.chaos.crash("crash before a call")
+        if self.chaos.strikes("call failed"):
+            raise ActionFailed("refused")
+        started = getcurrent().started
+        self.referee.asked(action, started)
+        if self.has_agent:
+            delay = self.dice.uniform(5, 50) if self.chaos.strikes("event late") else 0
+            self.orders.append((self.chaos.now + delay, (self.chaos.now, action)))
+        is_done = not self.has_agent and self.obey(action)
+        self.chaos.crash("crash after a call")
+        if self.chaos.strikes("call's reply lost"):
+            raise ActionFailed("timed out")
+        return is_done
+
+    def follow_orders(self):
+        orders, self.orders = _split(self.orders, self.chaos.now)
+        for issued_at, action in orders:
+            about = action.task if isinstance(action, Requeue) else action.node
+            if issued_at >= self.latest_orders.get(about, -inf):
+                self.latest_orders[about] = issued_at
+                if self.obey(action):
+                    self.send(Confirmation(self.chaos.now, action))
+
+    def obey(self, action):
+        self.log(self.chaos.now - START, "OBEYED", action)
+        is_done = self.pool.obey(action)
+        self.referee.obeyed()
+        return is_done
+
+    def announce(self, decision):
+        self.chaos.step()
+        self.chaos.crash("crash before a call")
+        if self.chaos.strikes("call failed"):
+            return False
+        self.referee.announced.add((decision.node, decision.number))
+        return True
+
+    def meddle(self):
+        self.pool.meddle()
+        if self.chaos.strikes("store outage"):
+            self.store.down_until = self.chaos.now + self.dice.choice((10, 40))
+        if self.referee.paused_at == inf and self.chaos.strikes("operator pauses"):
+            self.operator().pause(POOL, inf)
+            self.referee.paused_at = self.chaos.now
+
+    def calm_down(self):
+        self.chaos.stop()
+        self.operator().resume(POOL)
+        self.referee.paused_at = inf
+        for name, slot in self.pool.slots.items():
+            if slot.drained_by == "operator":
+                self.pool.resume(name)
+
+    def operator(self):
+        return Operator(Onlooker(self.store.real, self.settings, lambda: self.chaos.now - 5), "ops", "")
+
+
+def _split(timed, now):
+    """What is due, and what is not."""
+    return [thing for at, thing in timed if at <= now], [entry for entry in timed if entry[0] > now]

@@ -1,0 +1,132 @@
+"""`nodewarden uninstall`"""
+
+import os
+import time
+from functools import partial
+from math import inf
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nodewarden.cli.changing import Why, open_changes
+from nodewarden.cli.options import (
+    COULD_NOT_LOOK,
+    PROBLEM,
+    Config,
+    DryRun,
+    Json,
+    State,
+    archive_of,
+    open_state,
+)
+from nodewarden.cli.targets import seconds_in
+from nodewarden.cli.terminal import heading, print_json, say, table
+from nodewarden.core.pauses import EVERY_POOL
+from nodewarden.documents.events import Document
+from nodewarden.engine.reports import Reports
+from nodewarden.services.cloud import CloudError
+from nodewarden.settings import Settings, load_settings
+from nodewarden.upkeep.inspectors import inspectors
+
+Wait = Annotated[str, typer.Option("--wait", metavar="TIME", help="How long the releases may take.")]
+
+_LOOK_SECONDS = 1.0
+_GATES = "any gate in a boot script, a start task or a health check: nodewarden cannot see them all"
+
+
+def uninstall(
+    wait: Wait = "3m",
+    config: Config = None,
+    state: State = None,
+    why: Why = "uninstalling",
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Pause everything, release every node of ours, check that on the platform, and list what is left.
+
+    Keep the agent or the deployment running until this exits 0: they carry out the releases. It deletes
+    nothing, and `nodewarden resume` undoes it.
+
+    Example: nodewarden uninstall --config nodewarden.toml
+    """
+    settings, deadline = load_settings(config), time.monotonic() + seconds_in(wait, "--wait")
+    with open_changes(settings, state, why, dry_run=dry_run) as changes:
+        changes.make(EVERY_POOL, "", partial(changes.operator.pause, EVERY_POOL, inf))
+        for pool, name in _drained(changes.reports):
+            changes.make(pool, name, partial(changes.operator.release, pool, name))
+    while not dry_run and _is_owed(settings, state) and time.monotonic() < deadline:
+        time.sleep(_LOOK_SECONDS)
+    report = {"dry_run": dry_run, "changes": changes.results} | _what_is_left(settings, state)
+    if as_json:
+        print_json(report)
+    else:
+        _show(report)
+    if not dry_run and (report["still_out"] or report["errors"]):
+        raise typer.Exit(PROBLEM if report["still_out"] else COULD_NOT_LOOK)
+
+
+def _drained(reports: Reports) -> list[tuple[str, str]]:
+    """A node that is only thought faulty, in a pool that is paused or observed, is not out."""
+    call = reports.call
+    nodes = (call.node(pool, place.node) for pool in call.pool_names() for place in call.budget(pool).places)
+    return [(node.pool, node.name) for node in nodes if node.drained or node.owed]
+
+
+def _is_owed(settings: Settings, state: Path | None) -> bool:
+    with open_state(settings, state, read_only=True) as store:
+        return bool(_drained(Reports(store, settings, time.time)))
+
+
+def _what_is_left(settings: Settings, state: Path | None) -> Document:
+    with open_state(settings, state, read_only=True) as store:
+        reports = Reports(store, settings, time.time)
+        pools, errors = reports.call.pool_names(), []
+        out = dict.fromkeys(_drained(reports), "its release is not confirmed: is the engine running?")
+        found = inspectors(
+            pools, settings, store, partial(archive_of, settings, state), os.environ, time.time
+        )
+        hooks = [
+            _GATES,
+            "the functions, rules and queues: terraform destroy"
+            if settings.aws or settings.azure
+            else "the state file, and the evidence beside it",
+        ]
+        for pool, inspector in found.items():
+            try:
+                for name in inspector.held_by_us(pool):
+                    out.setdefault((pool, name), "the platform still shows a drain or a reservation of ours")
+                hooks += [f"{pool}: {a.finding}; {a.fix}" for a in inspector.advice(pool) if a.hook]
+            except CloudError as error:
+                errors.append(f"{pool}: {error}")
+        agents = [pool for pool in pools if reports.call.pool(pool).beat_at > -inf]
+    hooks += [f"{pool}: its agent; on the head node, systemctl disable --now nodewarden" for pool in agents]
+    errors += [f"{pool}: run this on its head node as well" for pool in agents if pool not in found]
+    return {
+        "still_out": [{"pool": pool, "node": name, "why": why} for (pool, name), why in out.items()],
+        "checked": list(found),
+        "unchecked": [pool for pool in pools if pool not in found],
+        "errors": errors,
+        "hooks": hooks,
+    }
+
+
+def _show(report: Document) -> None:
+    table(
+        ("", "", ""), [(change["pool"], change["subject"], change["detail"]) for change in report["changes"]]
+    )
+    if report["dry_run"]:
+        say("This was a dry run: nothing has changed.")
+    elif report["still_out"]:
+        heading("Still out")
+        table(("pool", "node", "why"), [[*node.values()] for node in report["still_out"]])
+    elif report["checked"] and not report["errors"]:
+        say(f"The platform shows nothing of ours in: {', '.join(report['checked'])}.")
+    if report["unchecked"]:
+        say(
+            f"Check these pools yourself, as they cannot be seen from here: {', '.join(report['unchecked'])}."
+        )
+    for error in report["errors"]:
+        say(f"Could not check {error}")
+    heading("Left for you to remove")
+    table(("",), [(hook,) for hook in report["hooks"]])

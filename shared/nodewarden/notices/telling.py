@@ -1,0 +1,133 @@
+"""Finds what has begun or ended since the last look, and has it sent."""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodewarden.core.durations import HOUR, MINUTE
+from nodewarden.core.incidents import Incident
+from nodewarden.core.node import Node
+from nodewarden.engine.announcements import decisions_of
+from nodewarden.engine.reports import Reports
+from nodewarden.notices import texts
+from nodewarden.notices.outbox import Outbox
+from nodewarden.notices.texts import Notice
+from nodewarden.settings import Settings
+from nodewarden.stores.notes import Notes
+from nodewarden.stores.store import Store
+
+_TURN_SECONDS = 5 * MINUTE  # how long a teller that has died keeps the next one waiting
+_DIGEST_SECONDS = HOUR
+
+
+class _Told(Struct, frozen=True):
+    notice: Notice
+    folded: bool = False  # into an incident, so that nothing was sent and nothing will be
+
+
+class _Teller(Struct, frozen=True):
+    busy_until: float = -inf
+    digest_at: float = -inf
+    digested: tuple[str, ...] = ()  # the latest incidents to be in one
+
+
+def tell(store: Store, settings: Settings, clock: Callable[[], float], has_time: Callable[[], bool]) -> int:
+    """Returns the number of receivers that failed. Of several callers at once, only one does anything."""
+    if not settings.notify:
+        return 0
+    tellers, now = Notes(store, _Teller, "teller"), clock()
+    mine = False
+
+    def take_turn(known: _Teller | None) -> _Teller | None:
+        nonlocal mine
+        mine = known is None or known.busy_until <= now
+        return replace(known or _Teller(), busy_until=now + _TURN_SECONDS) if mine else None
+
+    teller = tellers.update("teller", take_turn, inf)
+    if not (mine and teller):
+        return 0
+    outboxes = [Outbox(store, receiver) for receiver in settings.notify]
+    try:
+        reports = Reports(store, settings, clock)
+        _note_changes(reports, Notes(store, _Told, "told"), outboxes)
+        teller = _with_digest(teller, reports, outboxes)
+        return [outbox.deliver(now, has_time) for outbox in outboxes].count(False)
+    finally:
+        tellers.put("teller", replace(teller, busy_until=-inf), inf)
+
+
+def _note_changes(reports: Reports, told: Notes[_Told], outboxes: Sequence[Outbox]) -> None:
+    """A notice is in the outboxes before it counts as told, so a crash between the two loses none."""
+
+    def post(notice: Notice) -> None:
+        for outbox in outboxes:
+            if outbox.wants(notice.pool):
+                outbox.add(notice, reports.now)
+
+    known = {_matter(each.notice): each for each in told.all()}
+    for current in _current(reports):
+        notice = current.notice
+        is_silenced = reports.call.pauses.silence_of(notice.pool, filter(None, [notice.node]), reports.now)
+        if known.pop(_matter(notice), None) is None and not is_silenced:
+            if not current.folded:
+                post(notice)
+            told.put(_matter(notice), current, inf)
+    for matter, over in known.items():
+        if not over.folded:
+            post(texts.of_end(over.notice, _why_over(reports, over.notice), reports.now))
+        told.remove(matter)
+
+
+def _matter(notice: Notice) -> str:
+    """A quarantine that is renewed is still the same matter."""
+    return f"{notice.pool}/{notice.node}" if notice.node else notice.id
+
+
+def _current(reports: Reports) -> Iterator[_Told]:
+    incidents = [incident for incident in reports.incidents() if not _is_quiet(incident)]
+    yield from (_Told(texts.of_incident(incident)) for incident in incidents)
+    call = reports.call
+    for pool in call.pool_names():
+        for place in call.budget(pool).places:
+            node = call.node(pool, place.node)
+            if node.state == "quarantined" and node.decision:
+                folded = any(_folds(incident, node, call.family(pool)) for incident in incidents)
+                yield _Told(texts.of_quarantine(node), folded)
+
+
+def _folds(incident: Incident, node: Node, family: str) -> bool:
+    return incident.kind == "nodes" and incident.family == family and incident.involves(node.name)
+
+
+def _why_over(reports: Reports, notice: Notice) -> str:
+    if notice.node:
+        decisions = decisions_of(reports.call, reports.call.node(notice.pool, notice.node))
+        ends = (d.why for d in decisions if d.at >= notice.at and d.kind in ("release", "probation"))
+        return next(ends, f"{notice.node} is gone.")
+    closed = (i for i in reports.closed_incidents(since=notice.at) if texts.of_incident(i).id == notice.id)
+    return next((incident.closed_because for incident in closed), "")
+
+
+def _with_digest(teller: _Teller, reports: Reports, outboxes: Sequence[Outbox]) -> _Teller:
+    now = reports.now
+    if now < teller.digest_at + _DIGEST_SECONDS:
+        return teller
+    since = now - 2 * _DIGEST_SECONDS  # one lasts half an hour, and may have waited an hour for this digest
+    recent = [i for i in (*reports.closed_incidents(since), *reports.incidents()) if _is_quiet(i)]
+    new = [
+        i
+        for i in recent
+        if i.id not in teller.digested and not reports.call.pauses.silence_of(i.pool, [], now)
+    ]
+    if not new:
+        return teller
+    for outbox in outboxes:
+        if wanted := [incident for incident in new if outbox.wants(incident.pool)]:
+            outbox.add(texts.of_broken_workloads(wanted, now), now)
+    return replace(teller, digest_at=now, digested=tuple(incident.id for incident in recent[-2000:]))
+
+
+def _is_quiet(incident: Incident) -> bool:
+    return incident.kind in ("workload", "owner")

@@ -1,0 +1,1 @@
+"""Setting nodewarden up, checking it, and taking it away."""
