@@ -82,10 +82,11 @@ locals {
       }
     },
     {
+      # Only annotations say why. A machine is also "unavailable" while a repair reboots it, and has not gone.
       for key in ["health"] : key => {
         topic    = key
         function = "node_ready"
-        types    = [for kind in ["AvailabilityStatusChanged", "ResourceAnnotated"] : "Microsoft.ResourceNotifications.HealthResources.${kind}"]
+        types    = ["Microsoft.ResourceNotifications.HealthResources.ResourceAnnotated"]
       } if var.launches.health_events
     },
     {

@@ -23,6 +23,7 @@ from nodewarden.clouds.driver import (
     Spec,
     check_tags,
     marks_in,
+    reading_an_answer,
 )
 from nodewarden.core.launches.instances import Condition, Found, Problem
 from nodewarden.core.launches.marks import Mark
@@ -157,7 +158,8 @@ def _parts(properties: Mapping[str, Any]) -> tuple[str, ...]:
 @contextmanager
 def _calling() -> Iterator[None]:
     try:
-        yield
+        with reading_an_answer():
+            yield
     except AzureError as error:
         reply: Any = error.response if isinstance(error, HttpResponseError) else None
         if reply is None:

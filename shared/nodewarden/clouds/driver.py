@@ -1,6 +1,7 @@
 """What a launch asks of a cloud. No driver retries or waits: the launch decides that, and stores it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from math import isfinite
 from typing import Any, Protocol
 
@@ -61,6 +62,17 @@ class Driver(Protocol):
 
         A part that is in use is never deleted, and raises.
         """
+
+
+@contextmanager
+def reading_an_answer() -> Iterator[None]:
+    """A proxy may answer 200 in the cloud's place."""
+    try:
+        yield
+    except (ValueError, LookupError, AttributeError, TypeError) as error:
+        raise CallFailed(
+            Problem("unknown", f"the answer is not of the documented form: {error!r:.100}")
+        ) from error
 
 
 def marks_in(tags: Mapping[str, str] | None) -> tuple[str, str, str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
+from urllib.parse import quote
 
 import google.auth
 import requests
@@ -10,7 +11,7 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import AuthorizedSession
 
 from nodewarden.clouds import rest
-from nodewarden.clouds.driver import BadRequest, CallFailed, Spec, check_tags, marks_in
+from nodewarden.clouds.driver import BadRequest, CallFailed, Spec, check_tags, marks_in, reading_an_answer
 from nodewarden.core.launches.instances import Condition, Found, Problem
 from nodewarden.core.launches.marks import DEPLOYMENT_TAG, Mark
 from nodewarden.settings import SettingsError
@@ -89,6 +90,7 @@ class Gce:
         if problem := _problem(self._unless_missing("DELETE", instance) or {}):
             raise CallFailed(problem)
 
+    @reading_an_answer()
     def _found(self, instance: Mapping[str, Any]) -> Found:
         # TERMINATED is Google's word for stopped: the instance keeps its name and its disks.
         condition = _CONDITIONS.get(instance.get("status", ""), "stopped")
@@ -97,7 +99,7 @@ class Gce:
 
     def _unless_missing(self, method: str, instance: str) -> Any:
         try:
-            return self._call(method, f"instances/{instance.rpartition('/')[2]}")
+            return self._call(method, f"instances/{quote(instance.rpartition('/')[2])}")
         except rest.Rejected as error:
             if error.status == 404:
                 return None

@@ -11,6 +11,7 @@ from nodewarden.core.durations import DAY, MINUTE, spoken
 from nodewarden.core.launches.instances import Found, Problem
 from nodewarden.core.launches.marks import is_ours, label_of
 from nodewarden.core.launches.records import Arrival, Launch, Reminder, Scope, Stray
+from nodewarden.core.launches.scopes import checked_scope
 from nodewarden.core.launches.watching import is_kept
 from nodewarden.engine.launch_book import ARRIVAL_REMINDERS, reminders_of
 from nodewarden.launches.nodes import is_awaited
@@ -144,8 +145,9 @@ class Sweep:
         if not (arrival.provider and arrival.scope) or self._steps.is_quiet(arrival.provider, arrival.scope):
             return False
         try:
-            found = self._steps.connect(arrival.provider, arrival.scope).get(arrival.instance)
-        except SettingsError:
+            scope = checked_scope(arrival.provider, arrival.scope)  # it is whatever an event said
+            found = self._steps.connect(arrival.provider, scope).get(arrival.instance)
+        except (SettingsError, ValueError):
             return False
         except CallFailed as error:
             self._steps.heed(arrival.provider, arrival.scope, error)

@@ -1,0 +1,98 @@
+"""Launches in the real Lambda handlers on DynamoDB, against the rules and rights that Terraform plans."""
+
+from collections import deque
+
+import pytest
+from moto.events.models import EventPattern
+
+from benchmarks.launches.ec2 import FakeEc2
+from benchmarks.launches.world import Faults, World
+from nodewarden.launches import Launcher
+from nodewarden.settings import read_settings
+from tests.aws.plans import NAME, planned
+from tests.aws.rights import allows, recording, refused
+from tests.aws.stack import ACCOUNT, REGION, Functions, create_stack
+from tests.launches import payloads as p
+
+pytestmark = [pytest.mark.usefixtures("moto"), pytest.mark.xdist_group("launches-aws")]
+
+ROLE = f"arn:aws:iam::{ACCOUNT}:role/worker"
+INSTANCE = f"arn:aws:ec2:{REGION}:{ACCOUNT}:instance/i-1"
+
+
+def plan(mode):
+    return planned(mode, launches={"retry_creates": True, "instance_roles": [ROLE], "settle_seconds": 60})
+
+
+def test_the_functions_adopt_retry_and_delete_with_the_rights_that_they_are_given(rig_of, monkeypatch):
+    cloud = rig_of(FakeEc2).cloud
+    world = cloud.world = World(Faults(deque(["lost_reply", "failed", "lost_request"]), invisible_seconds=30))
+    monkeypatch.setenv("AWS_ENDPOINT_URL_EC2", cloud.url)
+    functions = Functions(f'mode = "repair"\n{create_stack()}[launches]\nretry_creates = true\n', world.clock)
+    launcher = Launcher(functions.cloud.store, functions.settings, clock=world.clock)
+
+    def ensure(request):
+        return launcher.ensure("ec2", request, cloud.spec, wait_seconds=0)
+
+    assert {ensure(request).outcome for request in ("heard-of", "stopped", "lost")} == {"pending"}
+    with recording() as calls:
+        world.sleep(60)
+        functions.enqueue(
+            "instance_created", p.state_change("running", cloud.id_of(world.machines[0]), world.now)
+        )
+        functions.pump()
+        for _ in range(2):
+            functions.reconcile()
+            world.sleep(180)
+    on_ec2 = {
+        (call.who, call.action.removeprefix("ec2:")) for call in calls if call.action.startswith("ec2:")
+    }
+    by_the_sweep = {("reconcile", f"{verb}Instances") for verb in ("Describe", "Run", "Terminate")}
+    assert on_ec2 == {("instance_created", "DescribeInstances"), *by_the_sweep}
+    assert refused(calls, plan("repair")) == []
+    assert len(refused(calls, plan("quarantine"))) == 2
+    assert [ensure("heard-of").instance, ensure("lost").instance] == list(map(cloud.id_of, world.billing()))
+
+
+def test_only_instances_with_the_deployment_s_tag_can_be_made_or_terminated():
+    def may(action, resource=INSTANCE, **context):
+        return allows(plan("repair"), "reconcile", action, resource, context)
+
+    for action, key in (("ec2:TerminateInstances", "ResourceTag"), ("ec2:RunInstances", "RequestTag")):
+        tag = f"aws:{key}/nodewarden-deployment"
+        assert [may(action, **{tag: NAME}), may(action, **{tag: "other"}), may(action)] == [
+            True,
+            False,
+            False,
+        ]
+    assert [may("ec2:CreateTags", **{"ec2:CreateAction": "RunInstances"}), may("ec2:CreateTags")] == [
+        True,
+        False,
+    ]
+    service = {"iam:PassedToService": "ec2.amazonaws.com"}
+    assert [may("iam:PassRole", ROLE, **service), may("iam:PassRole", f"{ROLE}-admin", **service)] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("payload", "functions"),
+    [
+        (p.state_change("pending"), ["instance_created"]),
+        (p.run_instances({}, "i-1"), ["instance_created"]),
+        (p.state_change("terminated"), ["node_ready"]),
+        (p.spot_notice(), ["node_ready"]),
+        (p.health(), ["node_ready"]),
+        (p.trail("CreateTags", {}, None), []),
+        (p.aws("EC2 Instance Rebalance Recommendation", {"instance-id": "i-1"}), []),
+    ],
+)
+def test_each_event_reaches_one_function(payload, functions):
+    rules = (rule for bus, *rule in plan("observe").rules.values() if bus == "default")
+    assert [to for pattern, to in rules if EventPattern(None, pattern).matches_event(payload)] == functions
+
+
+def test_the_planned_settings_are_read():
+    launches = read_settings(plan("repair").settings, "the plan").launches
+    assert (launches.retry_creates, launches.settle_seconds) == (True, 60)

@@ -1,0 +1,85 @@
+"""The sweep's calls to Azure, against the subscriptions and roles that Terraform plans."""
+
+import pytest
+
+from benchmarks.launches.azure import SUBSCRIPTION as FAKE_SUBSCRIPTION
+from benchmarks.launches.fake import path_and_query
+from nodewarden.settings import read_settings
+from tests.azure.plans import SUBSCRIPTION, plan
+from tests.azure.rights import Need, Rights
+from tests.launches import payloads as p
+from tests.launches.play import MINUTE
+
+pytestmark = pytest.mark.xdist_group("launches-azure")
+
+VMS = "Microsoft.Compute/virtualMachines"
+LAUNCHES = {"resource_groups": ["compute"], "health_events": True, "cyclecloud_events": True}
+LAUNCHES |= {"retry_creates": True, "cyclecloud_url": "https://cycle.example"}
+
+
+def need_of(request):
+    path = path_and_query(request)[0].replace(f"/subscriptions/{FAKE_SUBSCRIPTION}", SUBSCRIPTION)
+    kind = "/".join(path.partition("/providers/")[2].split("/")[:2])
+    return Need(
+        "functions", f"{kind}/{ {'GET': 'read', 'PUT': 'write', 'DELETE': 'delete'}[request.method] }", path
+    )
+
+
+def test_the_sweep_can_retry_and_clean_up_in_repair_mode_and_can_only_read_below_it(on):
+    world = on("azure", "lost_request", "failed")
+    world.ensure(wait_seconds=0)
+    world.cloud.requests.clear()
+    world.wait(15 * MINUTE)
+    needs = set(map(need_of, world.cloud.requests))
+    repair, quarantine = (Rights(plan(mode=mode, launches=LAUNCHES)) for mode in ("repair", "quarantine"))
+    assert repair.missing(needs) == []
+    assert {need.action for need in quarantine.missing(needs)} == {
+        f"{VMS}/write",
+        f"{VMS}/delete",
+        "Microsoft.Compute/disks/delete",
+        "Microsoft.Network/networkInterfaces/delete",
+    }
+    assert not repair.allows(
+        Need("functions", f"{VMS}/delete", f"{SUBSCRIPTION}/resourceGroups/other/providers/{VMS}/a")
+    )
+
+
+def is_delivered(subscription, payload):
+    filters = (each for group in subscription["advanced_filter"] or () for each in group["string_in"])
+    return payload["eventType"] in subscription["included_event_types"] and all(
+        payload["data"].get(each["key"].removeprefix("data.")) in each["values"] for each in filters
+    )
+
+
+@pytest.mark.parametrize(
+    ("payload", "functions"),
+    [
+        (p.arm("WriteSuccess"), ["instance_created"]),
+        (p.arm("WriteFailure"), ["instance_created"]),
+        (p.arm("WriteSuccess", "Microsoft.Resources/tags/write"), []),
+        (p.arm("DeleteSuccess", f"{VMS}/delete"), ["node_ready"]),
+        (p.arm("ActionSuccess", f"{VMS}/deallocate/action"), ["node_ready"]),
+        (p.resource_health(annotationName="VirtualMachinePreempted"), ["node_ready"]),
+        (p.resource_health(availabilityState="Unavailable"), []),
+        (p.cyclecloud("NodeAdded"), ["instance_created"]),
+        (p.cyclecloud("NodeCreated", "Failed"), ["instance_created"]),
+        (p.cyclecloud("NodeCreated"), ["node_ready"]),
+        (p.cyclecloud("NodeTerminated"), ["node_ready"]),
+    ],
+)
+def test_each_event_reaches_one_function(payload, functions):
+    planned = plan(mode="repair", launches=LAUNCHES)
+    subscriptions = planned.all("eventgrid_event_subscription") + planned.all(
+        "eventgrid_system_topic_event_subscription"
+    )
+    reached = (
+        each["azure_function_endpoint"][0]["function_id"]
+        for each in subscriptions
+        if is_delivered(each, payload)
+    )
+    assert [function.rpartition("/")[2] for function in reached] == functions
+
+
+def test_the_planned_settings_are_read():
+    launches = read_settings(plan(mode="repair", launches=LAUNCHES).outputs["settings"], "the plan").launches
+    assert (launches.retry_creates, launches.cyclecloud_url) == (True, "https://cycle.example")
