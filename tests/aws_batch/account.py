@@ -27,16 +27,6 @@ ECS_ARN = f"arn:aws:ecs:{REGION}:{ACCOUNT}"
 TAG = "nodewarden-cluster"
 CHANGES = ("UpdateContainerInstancesState", "TerminateInstances", "SendCommand")
 
-# A benchmark has no conftest, and must not let the SDK look for real ones.
-_CREDENTIALS = {
-    "AWS_ACCESS_KEY_ID": "testing",
-    "AWS_SECRET_ACCESS_KEY": "testing",
-    "AWS_DEFAULT_REGION": REGION,
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_CONFIG_FILE": os.devnull,
-    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-}
-
 
 class Refusal(Exception):
     def __init__(self, code):
@@ -337,7 +327,7 @@ def running_account():
         url = f"http://127.0.0.1:{server.server_port}"
         endpoints = {f"AWS_ENDPOINT_URL_{service}": url for service in ("ECS", "EC2", "BATCH", "SSM")}
         try:
-            with patch.dict(os.environ, _CREDENTIALS | endpoints):
+            with patch.dict(os.environ, endpoints):
                 yield account
         finally:
             server.shutdown()

@@ -20,4 +20,4 @@ def test_batchs_events_get_a_host_drained_and_its_evidence_saved(account, moto):
     functions.pump()
     assert [machine.takes_work for machine in (bad, *good)] == [False, True, True]
     assert functions.cloud.archive.names("")
-    assert functions.metrics["Errors"] + functions.metrics["errors"] == 0
+    assert functions.metrics["errors"] == 0

@@ -119,6 +119,12 @@ def test_a_job_with_several_containers_is_judged_by_the_one_that_stopped_the_res
     assert told(payload, "nodes", "exit_code") == [("task.failed", ["a"], 42), ("task.started", ["b"], None)]
 
 
+def test_a_finished_set_up_container_does_not_make_a_failed_job_a_success():
+    task = {"containerInstanceArn": host("a"), "containers": [{"exitCode": 0}, {"exitCode": 137}]}
+    payload = job("j", "RUNNABLE", [{"taskProperties": [task], "startedAt": T * 1000}])
+    assert told(payload, "reason", "exit_code") == [("task.failed", "error", 137)]
+
+
 def test_a_sidecar_that_was_stopped_does_not_fail_a_task():
     payload = task_event(FAILED, containers=[{"exitCode": 0}, {"exitCode": 143}])
     assert told(payload, "workload") == [("task.succeeded", "align:9")]

@@ -153,9 +153,11 @@ def _of_attempt(job: Job, number: int, attempt: _Attempt, at: float) -> list[Doc
     is_last = job.status in ("SUCCEEDED", "FAILED") and attempt is job.placed_attempts()[-1][1]
     if is_last and job.status == "SUCCEEDED":
         return run.ended(started, attempt.stopped_at or at, Ending())
+    # Batch has said that it failed, so a container that finished its own part does not make it a success.
+    unfinished = [container for container in task.containers if container.exit_code != 0]
     ending = ending_of(
         attempt.status_reason or "",
-        task.containers or [task],
+        unfinished or task.containers or [task],
         started=attempt.started_at is not None,
         ordered=is_last and (job.is_cancelled or job.is_terminated),
     )
