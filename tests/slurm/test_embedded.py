@@ -1,5 +1,6 @@
 """The agent with its own engine, on real Slurm."""
 
+import re
 import signal
 from collections import Counter
 
@@ -46,8 +47,9 @@ def test_observing_changes_nothing():
 
         assert len(pool.runs()) == len(pool.slurm.jobs("State")) == 20
         assert not pool.out_of_service()
-        changes = ("reservation", "update_node", "requeue", "update_job")
-        assert not [word for word in changes if word in (pool.folder / "log/slurmctld.log").read_text()]
+        requests = set(re.findall(r"REQUEST_(\w+)", pool.slurm.run("sdiag")))
+        of_the_array = {"SUBMIT_BATCH_JOB", "COMPLETE_BATCH_SCRIPT", "COMPLETE_PROLOG"}
+        assert {name for name in requests - of_the_array if "INFO" not in name} == {"PING"}
 
 
 def test_a_mended_node_passes_its_probe_and_returns():
@@ -88,7 +90,7 @@ def test_operators_have_the_last_word():
 
 
 def test_a_name_comes_back_clean_after_power_saving_but_not_while_it_is_kept():
-    settings = POWER_SAVING.replace("SuspendTime=3600", "SuspendTime=12").replace(
+    settings = POWER_SAVING.replace("SuspendTime=3600", "SuspendTime=15").replace(
         "Timeout=1\n", "Timeout=8\n"
     )
     with running_pool(4, ["n2"], settings, node_settings="State=CLOUD", start_nodes=False) as pool:
@@ -97,8 +99,9 @@ def test_a_name_comes_back_clean_after_power_saving_but_not_while_it_is_kept():
             for node in slurm.nodes:
                 boot(slurm, node)
             array = pool.submit_array(20, 6)
-            pool.wait_for_quarantine("n2")
+            wait_until(pool.out_of_service, "the hold")
             assert "is kept for" in command(pool, "slurm", "keep", "n2", "--hours", "2")
+            pool.wait_for_quarantine("n2")
             pool.hurry()
             pool.wait_for_completion(array, 20)
             wait_until(lambda: pool.standing()["n1"] == "gone", "power saving to take the idle nodes")

@@ -65,6 +65,16 @@ def test_a_name_is_only_ever_text(bench):
     assert not (bench.slurm.output / "made").exists()
 
 
+def test_wide_and_heterogeneous_jobs_name_their_nodes(bench):
+    wide = bench.slurm.submit("exit 1", "--nodes=2", "--nodelist=n1, n2,")
+    assert bench.end_of(wide)["nodes"] == ["n1", "n2"]
+    mixed = bench.slurm.submit("exit 1", "--nodelist=n1", ":", "--nodelist=n3")
+    plain = bench.slurm.submit("exit 1")
+    assert bench.end_of(f"{mixed}+0")["rerunnable"] is False
+    assert bench.end_of(f"{mixed}+1")["nodes"] == ["n3"]
+    bench.requeue(plain)
+
+
 def test_our_jobs_are_no_tasks_but_a_user_cannot_hide_behind_their_name(bench):
     job = bench.slurm.submit("exit 1", "--job-name=nodewarden-probe", user="nobody")
     bench.end_of(job)

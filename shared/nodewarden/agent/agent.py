@@ -17,7 +17,7 @@ from nodewarden.platforms.slurm.commands import SlurmError
 from nodewarden.platforms.slurm.platform import SlurmPlatform
 from nodewarden.services.cloud import CloudError
 
-_CALLS_PER_POLL = 40  # after which further orders wait for the next poll
+_LEAST_CALLS_PER_POLL, _MOST_CALLS_PER_POLL = 10, 60  # after which further orders wait
 _EXPECT_ORDERS_SECONDS = MINUTE  # after a failure
 _STEP_SECONDS = 0.25
 
@@ -49,13 +49,13 @@ class Agent:
     def step(self) -> None:
         cluster = self._cluster
         try:
-            if cluster.clock() >= self._poll_at:
+            if polls := cluster.clock() >= self._poll_at:
                 self._poll()
             is_recent = cluster.clock() < self._failure_at + _EXPECT_ORDERS_SECONDS
             self._link.exchange(is_expecting=is_recent)
             if not self._is_blind:
                 self._book.carry_out(self._platform, self._link.deliver, self._may_call)
-                if self._may_call():
+                if polls or self._may_call():
                     self._platform.tend()
         except SlurmError as error:
             if str(error) != self._trouble:
@@ -82,7 +82,10 @@ class Agent:
         self._trouble, self._is_blind = "", False
 
     def _may_call(self) -> bool:
-        return self._cluster.slurm.calls < self._calls_at_poll + _CALLS_PER_POLL
+        """A long run of reruns gives way to the next poll, but some are carried out between any two."""
+        is_poll_due = self._cluster.clock() >= self._poll_at
+        allowed = _LEAST_CALLS_PER_POLL if is_poll_due else _MOST_CALLS_PER_POLL
+        return self._cluster.slurm.calls < self._calls_at_poll + allowed
 
     def _upload_evidence(self) -> None:
         archive, now = self._cluster.archive, self._cluster.clock()

@@ -37,6 +37,7 @@ class OrderBook:
         self._store, self._pool, self._policy, self._clock = store, pool, policy, clock
         self._entries = Remembered(store, Entry, pool, "orders", lambda entry: _subject(entry.order.action))
         self._retry_at: dict[str, float] = {}
+        self._has_failed = False
 
     def add(self, order: Order) -> None:
         action, subject = order.action, _subject(order.action)
@@ -53,7 +54,8 @@ class OrderBook:
     ) -> None:
         """Tries each open order once, holds first, while `go_on`. A confirmation may bring more."""
         tried: set[Order] = set()
-        while go_on() and (orders := [order for order in self._open() if order not in tried]):
+        self._has_failed = False
+        while go_on() and not self._has_failed and (orders := [o for o in self._open() if o not in tried]):
             done = [*self._attempts(platform, orders, tried, go_on)]
             if done:
                 confirm([confirmation(order.action, self._clock(), refusal) for order, refusal in done])
@@ -94,7 +96,8 @@ class OrderBook:
             except ActionFailed as error:
                 _log.warning("the %s failed, and will be tried again: %s", _named(action), error)
                 self._retry_at[_subject(action)] = self._clock() + _RETRY_SECONDS
-                return  # the next would most likely wait for the same controller
+                self._has_failed = True  # the next would most likely wait for the same controller
+                return
 
     def _is_stale(self, order: Order) -> bool:
         action, now = order.action, self._clock()

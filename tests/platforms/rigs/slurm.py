@@ -75,6 +75,7 @@ class SlurmRig:
     @contextmanager
     def outage(self):
         """The platform's commands look for the controller on a port of the cluster's that nothing uses."""
+        self.wait()  # for the evidence, until which a replacement would not even be tried
         text = self._conf.read_text()
         self._conf.write_text(f"{text}\nSlurmctldPort={self._slurm.unused_port}\nMessageTimeout=1\n")
         try:

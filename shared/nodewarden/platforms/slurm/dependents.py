@@ -56,8 +56,9 @@ class Dependents:
         for job in jobs:
             if job.dependency:
                 known = changed.get(_id(job)) or self._waiters.get(_id(job)) or Waiter(_id(job), ())
-                if new := [c for c in conditions_of(job) if c not in set(known.conditions)]:
-                    changed[known.job] = Waiter(known.job, (*known.conditions, *new))
+                conditions = tuple(dict.fromkeys([*known.conditions, *conditions_of(job)]))
+                if conditions != known.conditions:
+                    changed[known.job] = Waiter(known.job, conditions)
         forgotten = [name for name in self._waiters if name not in self._first_seen]
         if changed or forgotten:
             with self._cluster.store.transaction():

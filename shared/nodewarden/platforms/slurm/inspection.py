@@ -7,7 +7,7 @@ from pathlib import Path
 from nodewarden.core.durations import spoken
 from nodewarden.platforms.advice import Advice
 from nodewarden.platforms.slurm.cluster import may_administer
-from nodewarden.platforms.slurm.commands import Slurm, SlurmError, job_memory_seconds
+from nodewarden.platforms.slurm.commands import Slurm, SlurmError, job_memory_seconds, seconds
 from nodewarden.platforms.slurm.jobs import OUR_PREFIX
 from nodewarden.platforms.slurm.nodes import list_nodes, list_reservations
 from nodewarden.platforms.slurm.sites import Site, find_site
@@ -68,6 +68,12 @@ class Inspection:
         if policy.reruns and "kill_invalid_depend" in configuration.get("DependencyParameters", ""):
             yield Advice("note", "Slurm cancels a victim's dependents at once, so they cannot be revived")
         has_power_saving = "SuspendProgram" in configuration
+        idle = seconds(configuration.get("SuspendTime", "").partition(" ")[0])
+        if has_power_saving and policy.reruns and idle and idle < policy.hold_seconds:
+            finding = (
+                "power saving may take a held node before its verdict, and its victims are then not rerun"
+            )
+            yield Advice("note", finding, "raise SuspendTime, or lower hold_minutes")
         if has_power_saving and version < "23" and "cloud" not in configuration.get("PrivateData", ""):
             finding = "Slurm hides powered-down nodes, so a drain can stay on one if the agent is stopped"
             yield Advice("note", finding, "set PrivateData=cloud")

@@ -59,7 +59,10 @@ class Job(Struct, frozen=True, gc=False):
 
     @property
     def required_nodes(self) -> list[str]:
-        return expand(self.required_hostlist) if self.required_hostlist else []
+        try:
+            return expand(self.required_hostlist) if self.required_hostlist else []
+        except ValueError:  # it is kept as its owner typed it
+            return self.nodes
 
     @property
     def indexes(self) -> list[range]:

@@ -72,17 +72,16 @@ class Reruns:
         return self._finish(rerun)
 
     def tend(self) -> None:
+        jobs = self._cluster.jobs
         for rerun in self._reruns.values():
-            job = self._cluster.jobs.get(rerun.task)
             if not rerun.is_finished:
                 self._finish(rerun)
-            elif job is None and not self._may_be_waiting(rerun):
-                del self._reruns[rerun.task]
-
-    def _may_be_waiting(self, rerun: Rerun) -> bool:
-        """squeue shows the tasks of an array that wait as one row."""
-        array = rerun.task.partition("_")[0]
-        return any(job.array == array and job.state == "PENDING" for job in self._cluster.jobs.values())
+        if unlisted := [task for task in self._reruns if task not in jobs]:
+            # squeue shows the tasks of an array that wait as one row.
+            waiting = {job.array for job in jobs.values() if job.state == "PENDING"}
+            for task in unlisted:
+                if task.partition("_")[0] not in waiting:
+                    del self._reruns[task]
 
     def _rerunnable(self, job: Job | None, order: Requeue) -> Job:
         if job is None:

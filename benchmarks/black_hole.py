@@ -1,0 +1,72 @@
+"""How many attempts one broken node of eight burns on real Slurm. It needs root, as the tests' Slurm does.
+
+python -m benchmarks.black_hole [--trials N] [--to-the-end] [PATH...]
+"""
+
+import argparse
+import os
+import random
+import time
+from contextlib import contextmanager, nullcontext
+from statistics import median
+from unittest.mock import patch
+
+from tests.peers.installing import wait_until
+from tests.peers.moto import running_moto
+from tests.slurm.clouds import through_aws, through_azure
+from tests.slurm.pool import running_pool
+
+JOBS, SECONDS, BROKEN = 80, 12, "n3"
+
+
+@contextmanager
+def on_moto(pool):
+    with running_moto() as url, patch.dict(os.environ, AWS_ENDPOINT_URL=url), through_aws(pool):
+        yield
+
+
+PATHS = {
+    "none": lambda _: nullcontext(),
+    "embedded": lambda pool: pool.embedded("repair"),
+    "aws": on_moto,
+    "azure": through_azure,
+}
+
+
+def trial(path, to_the_end):
+    """The attempts burned, the seconds from the first until the burning stopped, and the jobs completed."""
+    with running_pool(8, broken=[BROKEN]) as pool, PATHS[path](pool):
+        time.sleep(4 + random.random())  # past every start-up, and at any point between two polls
+        array = pool.submit_array(JOBS, SECONDS)
+        wait_until(lambda: pool.burned(BROKEN), "the first failure")
+        began = time.monotonic()
+        wait_until(lambda: len(pool.runs()) >= JOBS or pool.slurm.reservations(), "the burning to stop")
+        seconds = time.monotonic() - began
+        if to_the_end and path != "none":
+            pool.wait_for_completion(array, JOBS)
+        time.sleep(1)
+        return pool.burned(BROKEN), seconds, pool.outcomes(array).count("COMPLETED")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("paths", nargs="*", metavar="PATH", help=f"any of {', '.join(PATHS)}; by default all")
+    parser.add_argument("--trials", type=int, default=10)
+    parser.add_argument("--to-the-end", action="store_true", help="also wait for every job, about 3 minutes")
+    options = parser.parse_args()
+    if unknown := set(options.paths) - set(PATHS):
+        parser.error(f"there is no path {unknown.pop()}")
+    for path in options.paths or PATHS:
+        burned, seconds, completed = zip(
+            *(trial(path, options.to_the_end) for _ in range(options.trials)), strict=True
+        )
+        ending = f"; completed {list(completed)}" if options.to_the_end and path != "none" else ""
+        print(
+            f"{path:9} burned {median(burned):g} at the median, {sorted(burned)}, over {median(seconds):.1f} s"
+            f"{ending}; load {os.getloadavg()[0]:.1f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+import pytest
+
+from nodewarden.agent.orders import OrderBook
+from nodewarden.core.actions import Drain, Probe, Release, Replace, Requeue
+from nodewarden.platforms.orders import Order
+from nodewarden.platforms.platform import ActionFailed
+from nodewarden.settings import Settings
+from nodewarden.stores.memory import MemoryStore
+
+HOLD = Drain("hpc", "n1", "It failed.", until=2000.0)
+RELEASE = Release("hpc", "n1", "That clears it.")
+REPLACE = Replace("hpc", "n1", "Nothing has cleared it.", "i-1")
+RERUN = Requeue("hpc", "12", 1, ("n1",), "It failed there.")
+
+
+class Desk:
+    """An order book, and a platform that does whatever it is not told to put off."""
+
+    def __init__(self, mode="repair"):
+        self.now, self.done, self.refusals, self.answer = 1000.0, [], [], lambda: True
+        self._store, self._policy = MemoryStore(), Settings(mode=mode).policy("hpc")
+        self.restart()
+
+    def restart(self):
+        self.book = OrderBook(self._store, "hpc", self._policy, lambda: self.now)
+
+    def perform(self, action):
+        if is_done := self.answer():
+            self.done.append(action)
+        return is_done
+
+    def take(self, *orders):
+        for action, issued_at in orders:
+            self.book.add(Order(action, issued_at))
+        self.book.carry_out(self, self._confirm, lambda: True)
+        return self.done
+
+    def _confirm(self, events):
+        self.refusals += [event["data"]["refusal"] for event in events]
+
+
+def test_a_repeated_order_is_carried_out_and_confirmed_once_even_across_a_restart():
+    desk = Desk()
+    desk.take((HOLD, 999), (HOLD, 999))
+    desk.restart()
+    assert (desk.take((HOLD, 999)), desk.refusals) == ([HOLD], [None])
+
+
+def test_an_order_that_is_issued_again_is_confirmed_again():
+    desk = Desk()
+    desk.take((HOLD, 930))
+    desk.take((HOLD, 990))
+    assert desk.refusals == [None, None]
+
+
+def test_an_order_that_was_overtaken_on_its_way_is_not_carried_out():
+    desk = Desk()
+    desk.take((RELEASE, 999))
+    assert desk.take((HOLD, 998)) == [RELEASE]
+
+
+def test_a_probe_does_not_displace_a_hold_and_holds_go_first():
+    probe = Probe("hpc", "n1", "Someone asked.")
+    assert Desk().take((RERUN, 997), (HOLD, 998), (probe, 999)) == [HOLD, RERUN, probe]
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        (HOLD, 600),
+        (Drain("hpc", "n1", "", until=990.0), 980),
+        (REPLACE, 930),
+        (Release("other", "n1", ""), 999),
+    ],
+)
+def test_a_stale_order_or_another_clusters_is_dropped_without_an_answer(order):
+    desk = Desk()
+    assert (desk.take(order), desk.refusals) == ([], [])
+
+
+def test_a_replacement_that_had_to_wait_needs_to_be_asked_for_again():
+    desk = Desk()
+    desk.answer = lambda: False
+    desk.take((REPLACE, 1000))
+    desk.now, desk.answer = 1070.0, lambda: True
+    assert desk.take() == []
+    assert desk.take((REPLACE, 1070)) == [REPLACE]
+
+
+def test_a_failed_order_is_not_confirmed_and_is_tried_again_after_a_restart():
+    def fail():
+        raise ActionFailed("no answer")
+
+    desk = Desk()
+    desk.answer = fail
+    assert (desk.take((HOLD, 1000)), desk.refusals) == ([], [])
+    desk.answer = lambda: True
+    desk.restart()
+    assert desk.take() == [HOLD]
+
+
+def test_after_one_order_has_failed_the_others_wait_for_the_next_poll():
+    tries = []
+
+    def fail():
+        tries.append(1)
+        raise ActionFailed("no answer")
+
+    desk = Desk()
+    desk.answer = fail
+    desk.take((HOLD, 1000), (RERUN, 1000))
+    assert len(tries) == 1
+
+
+@pytest.mark.parametrize(
+    ("mode", "action", "is_allowed"),
+    [
+        ("observe", HOLD, False),
+        ("observe", RERUN, False),
+        ("observe", RELEASE, True),
+        ("quarantine", REPLACE, False),
+    ],
+)
+def test_the_agents_own_mode_has_the_last_word(mode, action, is_allowed):
+    desk = Desk(mode)
+    assert desk.take((action, 1000)) == [action] * is_allowed
+    assert desk.refusals == [None if is_allowed else f"the agent is in {mode} mode"]
