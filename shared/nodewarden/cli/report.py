@@ -1,0 +1,74 @@
+"""`nodewarden report`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nodewarden.cli.options import BAD_INPUT, Config, Json, OnlyPool, State, fail, open_reports
+from nodewarden.cli.targets import check_pool, matches, seconds_in
+from nodewarden.cli.terminal import print_json, say
+from nodewarden.engine.invocation import DECISIONS_KEPT_SECONDS
+from nodewarden.stores.sqlite import SqliteStore
+
+if TYPE_CHECKING:
+    from nodewarden.report.account import Account
+
+_DEFAULT_FILE = Path("nodewarden-report.html")
+
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help=f"Default: {_DEFAULT_FILE}.")
+]
+Since = Annotated[str, typer.Option("--since", metavar="TIME", help="How far back, up to 90d.")]
+
+
+def report(
+    output: Output = None,
+    since: Since = "2d",
+    pool: OnlyPool = None,
+    config: Config = None,
+    state: State = None,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML page of what failed, what was done about it, and why.
+
+    With --json it prints the page's figures, and writes the page only if given -o.
+
+    Example: nodewarden report -o report.html --since 7d
+    """
+    from nodewarden.report import summary, survey
+
+    seconds = seconds_in(since, "--since", DECISIONS_KEPT_SECONDS)
+    path = output or (None if as_json else _DEFAULT_FILE)
+    if path:
+        check_destination(path)
+    with open_reports(config, state) as reports:
+        check_pool(reports, pool)
+        pools = [name for name in reports.call.pool_names() if matches(name, pool)]
+        is_local = isinstance(reports.call.ledger.store, SqliteStore)
+        account = survey.survey(reports, pools, seconds, survey.LOCAL if is_local else survey.REMOTE)
+    if path:
+        write_page(path, account)
+    if as_json:
+        print_json({"file": str(path) if path else None, **summary.document(account)})
+    else:
+        say(f"{summary.headline(account)}. Wrote {path}.")
+
+
+def check_destination(path: Path) -> None:
+    """Before the work, and so that a slip of the hand overwrites no state and no history."""
+    if path.is_dir():
+        fail(f"{path} is a folder; name a file for the page", BAD_INPUT)
+    if not path.parent.is_dir():
+        fail(f"{path}: there is no folder {path.parent}", BAD_INPUT)
+    if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+        with path.open("rb") as file:
+            start = file.read(15).lower()
+        if start not in (b"", b"<!doctype html>"):
+            fail(f"{path} exists and is not a page; name another file", BAD_INPUT)
+
+
+def write_page(path: Path, account: "Account") -> None:
+    from nodewarden.report.page import render
+
+    path.write_text(render(account), encoding="utf-8")

@@ -1,0 +1,43 @@
+"""Failures by cause, owner and image: the few largest of each, and the rest as one."""
+
+from typing import NamedTuple
+
+from nodewarden.causes.catalogue import Cause
+from nodewarden.report.account import Account
+from nodewarden.report.counts import Breakdown
+
+_SHOWN = 8
+
+
+class Share(NamedTuple):
+    name: str
+    failed: int
+    length: float  # of its bar, as a percentage of the longest
+    ended: int = 0  # all of its attempts, where successes are known
+    cause: Cause | None = None
+    is_named: bool = True
+
+
+def breakdowns_of(account: Account) -> dict[str, list[Share]]:
+    counts, has_successes = account.counts, account.coverage is None
+    causes = _shares(counts.causes, with_ended=False)
+    return {
+        "cause": [share._replace(cause=counts.known_causes.get(share.name)) for share in causes],
+        "owner": _shares(counts.owners, with_ended=has_successes),
+        "image": _shares(counts.images, with_ended=has_successes),
+    }
+
+
+def _shares(breakdown: Breakdown, *, with_ended: bool) -> list[Share]:
+    failed, ended = breakdown.failed, breakdown.ended
+    names = sorted((name for name in failed if name is not None), key=lambda name: (-failed[name], name))
+    shown = names[:_SHOWN]
+    shares = [Share(n or "not reported", failed[n], 0, ended[n], is_named=bool(n)) for n in shown]
+    if rest := failed.total() - sum(failed[name] for name in shown):
+        rest_ended = ended.total() - sum(ended[name] for name in shown)
+        shares.append(Share("all others", rest, 0, rest_ended, is_named=False))
+    longest = max((share.failed for share in shares), default=1)
+    return [
+        s._replace(length=max(0.5, round(100 * s.failed / longest, 1)), ended=s.ended if with_ended else 0)
+        for s in shares
+    ]

@@ -1,0 +1,82 @@
+"""Renders the page. It has no script, and its policy lets nothing load but its own style sheet."""
+
+import shlex
+from base64 import b64encode
+from hashlib import sha256
+from math import isfinite
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from nodewarden.core.durations import spoken
+from nodewarden.core.text import counted
+from nodewarden.core.wording import spoken_odds
+from nodewarden.report import summary, times
+from nodewarden.report.account import Account
+from nodewarden.report.breakdowns import breakdowns_of
+from nodewarden.report.timeline import Timeline
+from nodewarden.report.verdicts import verdicts_of
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_MOST_VERDICTS = 100
+_MOST_INCIDENTS = 50
+
+
+def render(account: Account) -> str:
+    style = (_TEMPLATES / "style.css").read_text(encoding="utf-8")
+    verdicts, is_empty = verdicts_of(account), summary.is_empty(account)
+    incidents = sorted(
+        account.incidents,
+        key=lambda i: (not i.is_fleet, i.closed_at is not None, -len(i.nodes), -i.opened_at),
+    )
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            style=Markup(style),
+            style_hash=b64encode(sha256(style.encode()).digest()).decode(),
+            account=account,
+            is_empty=is_empty,
+            is_replay=account.coverage is None,
+            only_observed=summary.only_observed(account),
+            period=times.period(account.started_at, account.ended_at) if isfinite(account.ended_at) else "",
+            headline=summary.headline(account),
+            figures=summary.figures(account),
+            timeline=None if is_empty else Timeline(account, verdicts),
+            verdicts=verdicts[:_MOST_VERDICTS],
+            more_verdicts=max(0, len(verdicts) - _MOST_VERDICTS),
+            incidents=incidents[:_MOST_INCIDENTS],
+            more_incidents=max(0, len(incidents) - _MOST_INCIDENTS),
+            breakdowns=breakdowns_of(account),
+        )
+    )
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "counted": counted,
+        "moment": times.moment,
+        "number": "{:,}".format,
+        "odds": spoken_odds,
+        "quoted": shlex.quote,
+        "spoken": spoken,
+    }
+    return environment
+
+
+def _visible(value: object) -> object:
+    """Spells out control characters, such as those that would turn the rest of a line around."""
+    if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
+        return value
+    return "".join(
+        c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in value
+    )

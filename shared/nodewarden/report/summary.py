@@ -1,0 +1,122 @@
+"""The answer, and the few figures that stand beside it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from nodewarden.core.durations import HOUR
+from nodewarden.core.pulls import Pull
+from nodewarden.core.text import counted
+from nodewarden.documents.events import Document, timestamp
+from nodewarden.report.account import Account
+
+_RERUN_FATES = {
+    "running": "still running",
+    "waiting": "not yet started",
+    "failed": "failed again",
+    "refused": "refused by the platform",
+}
+
+
+class Figure(NamedTuple):
+    value: str
+    name: str
+    note: str
+
+
+def is_empty(account: Account) -> bool:
+    return not (account.nodes or account.incidents)
+
+
+def only_observed(account: Account) -> bool:
+    """Whether all that the page tells of is what would have been done."""
+    return not any(p.gravest.enforced for p in account.pulls) if account.pulls else not account.acts
+
+
+def headline(account: Account) -> str:
+    if is_empty(account):
+        return "Nothing to report yet"
+    convictions = [pull for pull in account.pulls if pull.gravest.kind == "quarantine"]
+    done, observed = (len(_nodes([p for p in convictions if p.gravest.enforced == e])) for e in (True, False))
+    if done:
+        text = f"{done:,} of {counted(account.nodes, 'node')} {'was' if done == 1 else 'were'} quarantined"
+        return f"{text}, and {observed:,} more would have been" if observed else text
+    if observed:
+        return f"{observed:,} of {counted(account.nodes, 'node')} would have been quarantined"
+    if refused := {(d.pool, d.node) for d in account.counts.decisions if d.kind == "refused"}:
+        return f"The budget had no room for {counted(len(refused), 'suspect node')}"
+    if held := sum(pull.released_at is None for pull in account.pulls):
+        verb = "would be" if only_observed(account) else "is" if held == 1 else "are"
+        return f"{counted(held, 'node')} {verb} held for testing"
+    return "No node was found at fault"
+
+
+def figures(account: Account) -> list[Figure]:
+    return list(_figures(account))
+
+
+def _figures(account: Account) -> Iterator[Figure]:
+    counts, observed = account.counts, only_observed(account)
+    if not observed:
+        reruns = {str(fate): number for fate, number in (account.reruns or {}).items()}
+        others = [f"{reruns[fate]:,} {words}" for fate, words in _RERUN_FATES.items() if fate in reruns]
+        note = f"of {counted(sum(reruns.values()), 'rerun')}" if reruns else "nothing was rerun"
+        yield Figure(f"{reruns.get('succeeded', 0):,}", "Jobs saved", "; ".join([note, *others]))
+    if observed or not all(pull.gravest.enforced for pull in account.pulls):
+        note = "failed on a node while it would have been out"
+        if not account.coverage:
+            note += f"; {counts.while_out['succeeded']:,} succeeded there"
+        yield Figure(f"{counts.while_out['failed']:,}", "Jobs it could have saved", note)
+
+    pulls = [pull for pull in account.pulls if pull.gravest.enforced != observed]
+    holds = [pull for pull in pulls if pull.gravest.kind == "hold"]
+    note = f"in {counted(len(pulls) - len(holds), 'quarantine')} and {counted(len(holds), 'hold')}"
+    name = "Node-hours it would have spent" if observed else "Node-hours spent"
+    yield Figure(_rounded(_hours(account, pulls)), name, note if pulls else "no node was out")
+
+    failed, note = counts.outcomes["failed"], f"on {counted(len(counts.grid.rows), 'node')}"
+    if not account.coverage:
+        note = f"of {counts.outcomes.total():,} that ended, {note}"
+    elif account.coverage.nodes_read < account.nodes:
+        note += f" of the {account.coverage.nodes_read:,} read"
+    yield Figure(f"{failed:,}", "Failed attempts", note)
+
+    fleet = sum(incident.is_fleet for incident in account.incidents)
+    still_open = sum(incident.closed_at is None for incident in account.incidents)
+    note = f"{fleet:,} of the fleet; {still_open:,} still open" if account.incidents else "no shared cause"
+    yield Figure(f"{len(account.incidents):,}", "Incidents", note)
+
+
+def document(account: Account) -> Document:
+    enforced = [pull for pull in account.pulls if pull.gravest.enforced]
+    observed = [pull for pull in account.pulls if not pull.gravest.enforced]
+    return {
+        "from": timestamp(account.started_at),
+        "to": timestamp(account.ended_at),
+        "headline": headline(account),
+        "nodes": account.nodes,
+        "nodes_read": len(account.counts.nodes),
+        "failed_attempts": account.counts.outcomes["failed"],
+        "holds": sum(pull.gravest.kind == "hold" for pull in account.pulls),
+        "quarantines": sum(pull.gravest.kind == "quarantine" for pull in account.pulls),
+        "incidents": len(account.incidents),
+        "jobs_saved": account.reruns["succeeded"] if account.reruns else 0,
+        "node_hours_out": round(_hours(account, enforced), 3),
+        "observed": {
+            "failed_while_out": account.counts.while_out["failed"],
+            "node_hours_out": round(_hours(account, observed), 3),
+        },
+    }
+
+
+def _nodes(pulls: Sequence[Pull]) -> set[tuple[str, str]]:
+    return {(pull.first.pool, pull.first.node) for pull in pulls}
+
+
+def _hours(account: Account, pulls: Sequence[Pull]) -> float:
+    return sum(map(account.seconds_out, pulls)) / HOUR
+
+
+def _rounded(hours: float) -> str:
+    if 0 < hours < 0.01:
+        return "< 0.01"
+    return f"{hours:,.{0 if hours >= 100 or not hours else 1 if hours >= 1 else 2}f}"

@@ -1,0 +1,131 @@
+"""Takes an account from a store, with a bounded number of reads. Nothing here writes."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
+from math import inf
+from typing import NamedTuple
+
+from nodewarden.core.attempts import Attempt, merge
+from nodewarden.core.pulls import pulls_of
+from nodewarden.core.tasks import Task, Victim
+from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS
+from nodewarden.engine.reports import Reports
+from nodewarden.report.account import Account, Coverage, RerunFate
+from nodewarden.report.counts import Counts
+from nodewarden.report.grid import NodeKey
+from nodewarden.stores import keys
+
+
+class Limits(NamedTuple):
+    nodes: int  # two reads each
+    failures_per_node: int
+    tasks: int  # one read each
+
+
+LOCAL = Limits(20_000, 20_000, 50_000)
+REMOTE = Limits(400, 250, 400)
+
+
+def survey(reports: Reports, pools: Sequence[str], seconds: float, limits: Limits) -> Account:
+    now, wanted = reports.now, set(pools)
+    since, kept_from = now - seconds, now - ATTEMPTS_KEPT_SECONDS
+    decisions = [d for d in reports.decisions() if d.pool in wanted]
+    pulls = [pull for pull in pulls_of(decisions) if (pull.released_at or inf) > since]
+    # An incident outlives its pool.
+    others = set(reports.call.pool_names()) - wanted
+    incidents = [
+        incident
+        for incident in reports.incidents(closed_too=True)
+        if (incident.closed_at or inf) > since and (incident.pool in wanted or not others)
+    ]
+    counts = Counts(reports.call.settings.causes)
+    pulled = {(pull.first.pool, pull.first.node) for pull in pulls}
+    counts.decided(d for d in decisions if d.at >= since or (d.pool, d.node) in pulled)
+
+    suspects = list(dict.fromkeys((d.pool, d.node) for d in reversed(counts.decisions)))
+    known = {(node.pool, node.name) for node in reports.nodes() if node.pool in wanted}.union(suspects)
+    chosen = _chosen(suspects, known, limits.nodes)
+    reading = _Reading(reports, limits, max(since, kept_from))
+    for node in chosen:
+        reading.read(node)
+    reruns, tasks_unread = reading.follow({(p.first.pool, p.first.node) for p in pulls if p.gravest.enforced})
+    counts.nodes.update(chosen)
+    for failure in reading.failures.values():
+        counts.ended(failure.attempt, failure.nodes, failure.image)
+
+    times = [counts.grid.first, *(p.first.at for p in pulls), *(i.opened_at for i in incidents)]
+    return Account(
+        started_at=since if min(times) == inf else min(now, max(since, min(reading.first_at, *times))),
+        ended_at=now,
+        pools=list(pools),
+        nodes=len(known),
+        counts=counts,
+        pulls=pulls,
+        incidents=incidents,
+        acts=any(reports.call.policy(pool).mode != "observe" for pool in pools),
+        reruns=reruns,
+        coverage=Coverage(kept_from, len(chosen), reading.nodes_cut_short, tasks_unread),
+    )
+
+
+def _chosen(suspects: Sequence[NodeKey], known: Iterable[NodeKey], most: int) -> list[NodeKey]:
+    """The latest suspects, then a sample that is the same each time and that follows no naming scheme."""
+    first = suspects[: most * 3 // 4]
+    rest = sorted(set(known).difference(first), key=lambda node: blake2b(repr(node).encode()).digest())
+    return [*first, *rest][:most]
+
+
+class _Failure(NamedTuple):
+    attempt: Attempt
+    nodes: list[NodeKey]
+    image: str
+    settled: bool
+
+
+class _Reading:
+    def __init__(self, reports: Reports, limits: Limits, since: float) -> None:
+        self.call, self.limits, self.since = reports.call, limits, since
+        self.failures: dict[tuple[str, str, int], _Failure] = {}
+        self.first_at = inf
+        self.nodes_cut_short = 0
+
+    def read(self, key: NodeKey) -> None:
+        most = self.limits.failures_per_node
+        victims = self.call.ledger.page(keys.victims(*key), Victim, "", most + 1)
+        self.nodes_cut_short += len(victims) > most
+        if not victims:
+            return
+        node = self.call.node(*key)
+        latest = {attempt.key: attempt for attempt in node.attempts}
+        for _, victim in victims[:most]:
+            # The node's record may have had the error text since, or word that it was no failure.
+            attempt = merge(victim.attempt, latest.get(victim.attempt.key, victim.attempt))
+            if attempt.outcome != "failed" or (attempt.ended or attempt.at) < self.since:
+                continue
+            self.first_at = min(self.first_at, attempt.at)
+            is_its_own = node.machine.ran(attempt.instance, attempt.at) or not node.machine.present
+            image = dict(node.labels).get("image", "") if is_its_own else ""
+            failure = _Failure(attempt, [], image, victim.settled)
+            self.failures.setdefault((node.pool, *attempt.key), failure).nodes.append(key)
+
+    def follow(self, pulled: set[NodeKey]) -> tuple[Counter[RerunFate], int]:
+        """What became of the reruns of what failed on these nodes, and how many tasks were left unread."""
+        failures = sorted(self.failures.values(), key=lambda failure: not failure.settled)
+        tasks = {(f.nodes[0][0], f.attempt.task): None for f in failures if not pulled.isdisjoint(f.nodes)}
+        fates: Counter[RerunFate] = Counter()
+        for pool, name in list(tasks)[: self.limits.tasks]:
+            if fate := _fate(self.call.ledger.get(keys.task(pool, name), Task) or Task()):
+                fates[fate] += 1
+        return fates, max(0, len(tasks) - self.limits.tasks)
+
+
+def _fate(task: Task) -> RerunFate | None:
+    if not task.rerun or task.by_hand:
+        return None
+    outcomes = [run.attempt.outcome for run in task.runs if run.attempt.number > task.rerun.attempt]
+    if not outcomes:
+        return "refused" if task.refusal else "waiting"
+    if "succeeded" in outcomes:
+        return "succeeded"
+    return "running" if outcomes[-1] == "running" else "failed"

@@ -1,0 +1,72 @@
+"""Takes a replay's account as its events stream past: a long history outlives the store's records."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from math import isfinite
+from typing import NamedTuple
+
+from nodewarden.core.attempts import Attempt, merge
+from nodewarden.core.decisions import Decision
+from nodewarden.core.events import Event, NodeEvent, NodeReady, TaskReport
+from nodewarden.engine.replaying import Findings
+from nodewarden.report.account import Account
+from nodewarden.report.counts import Counts
+from nodewarden.report.grid import NodeKey
+from nodewarden.settings.causes import CauseSettings
+
+# An attempt can be reported again, or its error text can follow. It is counted once this many are newer.
+_WAITING_ATTEMPTS = 20_000
+
+
+class _Heard(NamedTuple):
+    attempt: Attempt
+    nodes: list[NodeKey]
+    image: str
+
+
+class Tally:
+    def __init__(self, causes: Sequence[CauseSettings] = ()) -> None:
+        self._counts = Counts(causes)
+        self._images: dict[NodeKey, str] = {}
+        self._waiting: OrderedDict[tuple[str, str, int], _Heard] = OrderedDict()
+
+    def add(self, events: Iterable[Event], decisions: Iterable[Decision]) -> None:
+        """One batch, which may be empty, and what the engine decided as it handled it."""
+        self._counts.decided(decisions)
+        for event in events:
+            if isinstance(event, TaskReport):
+                self._hear(event)
+            elif isinstance(event, NodeEvent):
+                self._counts.nodes.add((event.pool, event.node))
+                if isinstance(event, NodeReady):
+                    self._images[event.pool, event.node] = dict(event.labels).get("image", "")
+
+    def account(self, findings: Findings) -> Account:
+        while self._waiting:
+            self._count_oldest()
+        started_at = findings.started_at if isfinite(findings.started_at) else findings.ended_at
+        return Account(
+            started_at=started_at,
+            ended_at=findings.ended_at,
+            pools=sorted({pool for pool, _ in self._counts.nodes}),
+            nodes=len(self._counts.nodes),
+            counts=self._counts,
+            pulls=findings.pulls,
+            incidents=findings.incidents,
+        )
+
+    def _hear(self, report: TaskReport) -> None:
+        attempt, nodes = report.attempt, [(report.pool, name) for name, _ in report.nodes]
+        self._counts.nodes.update(nodes)
+        key, image = (report.pool, *attempt.key), self._images.get(nodes[0], "")
+        if known := self._waiting.pop(key, None):
+            attempt, image = merge(known.attempt, attempt), known.image or image
+            nodes = nodes if nodes == known.nodes else list({*known.nodes, *nodes})
+        self._waiting[key] = _Heard(attempt, nodes, image)
+        if len(self._waiting) > _WAITING_ATTEMPTS:
+            self._count_oldest()
+
+    def _count_oldest(self) -> None:
+        _, heard = self._waiting.popitem(last=False)
+        if heard.attempt.outcome != "running":
+            self._counts.ended(*heard)

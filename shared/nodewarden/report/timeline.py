@@ -1,0 +1,163 @@
+"""Lays out nodes against time. However many nodes there are, the rows fit on a screen or two."""
+
+import re
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from math import ceil
+from typing import NamedTuple
+
+from nodewarden.core.incidents import Incident
+from nodewarden.core.text import counted
+from nodewarden.report import times
+from nodewarden.report.account import Account
+from nodewarden.report.grid import NodeKey
+from nodewarden.report.verdicts import Verdict
+
+_SUSPECT_ROWS = 24
+_PLAIN_ROWS = 24  # more nodes than this are folded
+_WORST_ROWS = 6
+_FOLDED_ROWS = 12
+_SPANS_PER_ROW = 40
+_BAR_HEIGHT = 100
+
+
+class Span(NamedTuple):
+    kind: str
+    x: float  # as percentages of the width
+    width: float
+    title: str
+
+
+class Row(NamedTuple):
+    name: str
+    failures: int
+    shades: list[tuple[int, str]]  # each with the path of its cells
+    spans: list[Span]
+    verdict: int | None = None  # its place among the verdicts
+    nodes: int = 1
+
+
+class Timeline:
+    def __init__(self, account: Account, verdicts: Sequence[Verdict]) -> None:
+        self._account, self._grid = account, account.counts.grid
+        self._grid.cover(account.started_at)
+        self._grid.cover(account.ended_at)
+        self.column_seconds = self._grid.seconds
+        self._first = int(self._grid.first // self.column_seconds)
+        self.columns = int(self._grid.last // self.column_seconds) - self._first + 1
+        self._start, self._seconds = self._first * self.column_seconds, self.columns * self.column_seconds
+
+        ticks = [(self._x(at), label) for at, label in times.ticks(self._start, self._start + self._seconds)]
+        self.ticks = [(x, label) for x, label in ticks if x < 97]
+        kept_from = account.coverage.failures_from if account.coverage else self._start
+        self.expired = self._x(kept_from) if kept_from > account.started_at else 0.0
+        self.peak = max(self._grid.totals.values(), default=0)
+        self.bars = "".join(map(self._bar, sorted(self._grid.totals)))
+        self.incidents = [self._incident_span(incident) for incident in _most_telling(account.incidents)]
+
+        most = max((max(row.values()) for row in self._grid.rows.values()), default=1)
+        step = max(2, ceil(most ** (1 / 3)))
+        self._steps = 1, step, step * step  # where each shade begins
+        self.groups = [(title, rows) for title, rows in self._groups(verdicts) if rows]
+
+    @property
+    def shades(self) -> list[tuple[int, str]]:
+        """The legend."""
+        _, second, third = self._steps
+        named = ["under 1", _between(1, second - 1), _between(second, third - 1), f"{third:,} or more"]
+        used = {shade for _, rows in self.groups for row in rows for shade, _ in row.shades}
+        return [(shade, named[shade]) for shade in sorted(used)]
+
+    def _groups(self, verdicts: Sequence[Verdict]) -> list[tuple[str, list[Row]]]:
+        places: dict[NodeKey, list[int]] = defaultdict(list)
+        for place, verdict in enumerate(verdicts):
+            places[verdict.node].append(place)
+        suspects = [
+            self._row([node], [s for p in of_node for s in self._spans(verdicts[p])], of_node[0])
+            for node, of_node in list(places.items())[:_SUSPECT_ROWS]
+        ]
+        if unshown := list(places)[_SUSPECT_ROWS:]:
+            spans = [span for node in unshown for span in self._spans(verdicts[places[node][0]])]
+            suspects.append(self._row(unshown, spans)._replace(name=f"{len(unshown):,} more"))
+        groups = [("Under suspicion", suspects)]
+        others = sorted(self._account.counts.nodes.difference(places), key=_in_natural_order)
+        title = "The other nodes" if suspects else "Nodes"
+        if len(others) <= _PLAIN_ROWS:
+            return [*groups, (title, [self._row([node]) for node in others])]
+        rows = self._grid.rows
+        worst = sorted((node for node in others if node in rows), key=lambda node: -rows[node].total())
+        worst = worst[:_WORST_ROWS]
+        rest = [node for node in others if node not in worst]
+        size = ceil(len(rest) / _FOLDED_ROWS)
+        return [
+            *groups,
+            ("Most failures, and not under suspicion", [self._row([node]) for node in worst]),
+            (
+                f"{counted(len(rest), 'other node')}, up to {size:,} in a row",
+                [self._row(rest[at : at + size]) for at in range(0, len(rest), size)],
+            ),
+        ]
+
+    def _row(self, nodes: Sequence[NodeKey], spans: Sequence[Span] = (), verdict: int | None = None) -> Row:
+        cells: Counter[int] = Counter()
+        for node in nodes:
+            cells.update(self._grid.rows.get(node, {}))
+        shades = {column: bisect_right(self._steps, count / len(nodes)) for column, count in cells.items()}
+        pool, name = nodes[0]
+        name = f"{name} ({pool})" if len(self._account.pools) > 1 else name
+        return Row(name, cells.total(), self._paths(shades), [*spans[:_SPANS_PER_ROW]], verdict, len(nodes))
+
+    def _paths(self, shades: Mapping[int, int]) -> list[tuple[int, str]]:
+        """Neighbours of one shade make one rectangle."""
+        paths: dict[int, str] = defaultdict(str)
+        for shade, run in groupby(range(self.columns), key=lambda x: shades.get(self._first + x)):
+            if shade is not None:
+                xs = list(run)
+                paths[shade] += f"M{xs[0]} 0h{len(xs)}v1H{xs[0]}z"
+        return sorted(paths.items())
+
+    def _bar(self, column: int) -> str:
+        height = max(2, round(_BAR_HEIGHT * self._grid.totals[column] / self.peak))
+        return f"M{column - self._first} {_BAR_HEIGHT}v-{height}h.85v{height}z"
+
+    def _spans(self, verdict: Verdict) -> list[Span]:
+        if not verdict.pull:
+            return [self._span("refused", verdict.decision.at, verdict.decision.at, "no room in the budget")]
+        end = verdict.pull.released_at or self._account.ended_at
+        quarantined_at = next((d.at for d in verdict.story if d.kind == "quarantine"), None)
+        spans = []
+        if verdict.pull.first.kind == "hold":
+            spans.append(self._span("hold", verdict.pull.first.at, quarantined_at or end, "held"))
+        if quarantined_at is not None:
+            spans.append(self._span("quarantine", quarantined_at, end, "quarantined"))
+        return spans
+
+    def _incident_span(self, incident: Incident) -> Span:
+        # A quiet one closes long after its last failure.
+        end = (incident.closed_at or self._account.ended_at) if incident.is_fleet else incident.last_at
+        return self._span(
+            "fleet" if incident.is_fleet else "quiet", incident.opened_at, end, incident.summary
+        )
+
+    def _span(self, kind: str, start: float, end: float, what: str) -> Span:
+        title = f"{times.moment(start)}: {what}"
+        return Span(kind, self._x(start), round(self._x(end) - self._x(start), 2), title)
+
+    def _x(self, at: float) -> float:
+        return round(min(100.0, max(0.0, 100 * (at - self._start) / self._seconds)), 2)
+
+
+def _most_telling(incidents: Sequence[Incident]) -> list[Incident]:
+    """Those of the fleet come last, so that they are drawn on top."""
+    return sorted(incidents, key=lambda incident: (incident.is_fleet, incident.opened_at))[-200:]
+
+
+def _between(least: int, most: int) -> str:
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+
+
+def _in_natural_order(node: NodeKey) -> tuple[str, str]:
+    """n2 comes before n10."""
+    return node[0], re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), node[1])

@@ -1,0 +1,71 @@
+"""Each spell that a node spent out, or should have, with its story and its evidence."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import NamedTuple
+
+from nodewarden.causes.catalogue import UNKNOWN, Cause
+from nodewarden.core.decisions import Decision
+from nodewarden.core.pulls import Pull
+from nodewarden.report.account import Account
+from nodewarden.report.grid import NodeKey
+
+_GRAVITY = {"quarantine": 0, "refused": 1, "hold": 2}
+
+
+class Verdict(NamedTuple):
+    decision: Decision  # the gravest
+    pull: Pull | None  # none where the budget had no room
+    story: list[Decision]
+    message: str  # the commonest among its failures
+    cause: Cause | None
+
+    @property
+    def node(self) -> NodeKey:
+        return self.decision.pool, self.decision.node
+
+    @property
+    def is_open(self) -> bool:
+        return self.pull is not None and self.pull.released_at is None
+
+    @property
+    def cleared(self) -> bool:
+        return self.story[-1].acquits
+
+
+def verdicts_of(account: Account) -> list[Verdict]:
+    """The gravest first, and among equals those still out, then the latest."""
+    return sorted(
+        _verdicts(account),
+        key=lambda v: (_GRAVITY[v.decision.kind], v.cleared, not v.is_open, -v.decision.at),
+    )
+
+
+def _verdicts(account: Account) -> Iterator[Verdict]:
+    by_node: dict[NodeKey, list[Decision]] = defaultdict(list)
+    for decision in account.counts.decisions:
+        by_node[decision.pool, decision.node].append(decision)
+        if decision.kind == "refused" and decision.at >= account.started_at:
+            yield Verdict(decision, None, [decision], *_error_of(account, decision))
+    for pull in account.pulls:
+        story = _story(pull, by_node[pull.first.pool, pull.first.node])
+        yield Verdict(pull.gravest, pull, story, *_error_of(account, pull.gravest))
+
+
+def _story(pull: Pull, decisions: Sequence[Decision]) -> list[Decision]:
+    story = [pull.first]
+    for decision in decisions:
+        is_later = (decision.at, decision.number) > (pull.first.at, pull.first.number)
+        if is_later and decision.at <= (pull.released_at or inf):
+            story.append(decision)
+            if decision.kind in ("release", "probation"):
+                break
+    return story
+
+
+def _error_of(account: Account, decision: Decision) -> tuple[str, Cause | None]:
+    messages = Counter(f.message for f in decision.evidence.failures if f.message and not f.explained)
+    message = max(messages, key=lambda text: messages[text], default="")
+    cause = account.counts.classify(message)
+    return message, None if cause is UNKNOWN else cause
