@@ -39,7 +39,10 @@ resource "aws_lambda_function" "this" {
   tags             = var.tags
 
   environment {
-    variables = { NODEWARDEN_SETTINGS = local.settings }
+    variables = merge(
+      { NODEWARDEN_SETTINGS = local.settings },
+      each.key == "reconcile" ? { NODEWARDEN_SECRETS = jsonencode(var.secrets) } : {},
+    )
   }
 
   logging_config {
@@ -65,7 +68,7 @@ resource "aws_lambda_function" "this" {
     }
 
     precondition {
-      condition     = length(base64encode(local.settings)) * 3 / 4 <= 4000
+      condition     = length(base64encode("${local.settings}${jsonencode(var.secrets)}")) * 3 / 4 <= 4000
       error_message = "Lambda holds 4 KB of settings, and these are longer. Drop comments, or match pools by pattern."
     }
   }

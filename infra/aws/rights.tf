@@ -7,6 +7,9 @@ locals {
   everyone       = concat(local.every_function, ["agent", "operator"])
   not_agents     = concat(local.every_function, ["operator"])
 
+  # Those that the [[notify]] tables name, outside comments.
+  notified_topics = flatten(regexall("\\bsns\\s*=\\s*[\"'](arn:[\\w:-]+)", replace(var.settings, "/#.*/", "")))
+
   interface_actions = [
     "ec2:AssignPrivateIpAddresses", "ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface", "ec2:UnassignPrivateIpAddresses",
   ]
@@ -24,7 +27,7 @@ locals {
       who        = ["agent", "operator"]
       actions    = ["events:PutEvents"]
       resources  = [local.bus_arn]
-      conditions = { "ForAllValues:StringEquals" = { "events:detail-type" = flatten(values(local.routes)) } }
+      conditions = { "ForAllValues:StringEquals" = { "events:detail-type" = flatten([values(local.routes), "nodewarden.doctor"]) } }
     },
     { who = local.not_agents, actions = ["sqs:SendMessage"], resources = ["${local.arn.sqs}:${local.queue_names.act}"] },
     {
@@ -44,6 +47,8 @@ locals {
     { who = keys(local.queued_functions), actions = ["s3:PutObject"], resources = ["${local.bucket_arn}/dead-letters/*"] },
     { who = ["operator"], actions = ["s3:GetObject"], resources = ["${local.bucket_arn}/*"] },
     { who = ["operator"], actions = ["s3:DeleteObject"], resources = ["${local.bucket_arn}/dead-letters/*"] },
+    { who = ["reconcile"], actions = ["sns:Publish"], resources = local.notified_topics },
+    { who = ["reconcile"], actions = ["secretsmanager:GetSecretValue"], resources = values(var.secrets) },
     {
       who        = local.everyone
       actions    = ["kms:Decrypt", "kms:GenerateDataKey"]

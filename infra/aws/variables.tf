@@ -39,6 +39,21 @@ variable "settings" {
   }
 }
 
+variable "secrets" {
+  description = "Environment variables for the sweep, such as a webhook's address, each with the ARN of its secret in Secrets Manager."
+  type        = map(string)
+  default     = {}
+  nullable    = false
+
+  validation {
+    condition = alltrue([
+      for name, arn in var.secrets :
+      can(regex("^[A-Za-z_][A-Za-z0-9_]*$", name)) && can(regex("^arn:[a-z-]+:secretsmanager:[a-z0-9-]+:[0-9]{12}:secret:[^*?]+-[A-Za-z0-9]{6}$", arn))
+    ])
+    error_message = "Give each variable's name with the whole ARN of a secret, and not with its value."
+  }
+}
+
 variable "agent_pools" {
   description = "The pools that have a head-node agent: for Slurm, the clusters' names. Each gets a queue and a policy."
   type        = set(string)

@@ -6,9 +6,9 @@ from base64 import b64encode
 from hashlib import sha256
 from zipfile import ZipFile
 
-from tests.aws.plans import Plan, provider
+from tests.aws.plans import planned, provider
 from tests.aws.runtime import running_function
-from tests.aws.stack import client, deliver_batch, listen
+from tests.aws.stack import ACCOUNT, REGION, client, deliver_batch, listen
 from tests.peers.terraform import Terraform
 
 EXAMPLE, NAME = "aws/examples/private", "nodewarden"
@@ -43,8 +43,8 @@ class Deployed:
         return self._running[name]
 
     def configuration(self, name):
-        # moto forgets how a function logs, so that is taken from what Terraform sent.
-        logs = self._planned_logging[name]
+        # moto forgets how a function logs, so that is taken from a plan.
+        [logs] = planned("observe").all("aws_lambda_function")[name]["logging_config"]
         return client("lambda").get_function(FunctionName=f"{NAME}-{name}")["Configuration"] | {
             "LoggingConfig": {
                 "LogFormat": logs["log_format"],
@@ -76,13 +76,10 @@ class Deployed:
         for name, content in files.items():
             (self.terraform.infra / name).write_text(json.dumps(content))
         self.terraform.init(EXAMPLE)
-        self.terraform.run(EXAMPLE, "plan", "-input=false", "-no-color", "-out=plan")
-        plan = json.loads(self.terraform.run(EXAMPLE, "show", "-json", "plan"))
-        [module] = plan["planned_values"]["root_module"]["child_modules"]
-        functions = Plan(module["resources"]).all("aws_lambda_function")
-        self._planned_logging = {name: function["logging_config"][0] for name, function in functions.items()}
         # The provider spends most of its time waiting for each queue to settle.
-        self.terraform.run(EXAMPLE, "apply", "-input=false", "-no-color", "-parallelism=30", "plan")
+        self.terraform.run(EXAMPLE, "apply", "-auto-approve", "-input=false", "-no-color", "-parallelism=30")
+        # The policy refuses calls without TLS, and moto has none.
+        client("s3").delete_bucket_policy(Bucket=f"{NAME}-{ACCOUNT}-{REGION}")
 
     def _take_over_polling(self):
         """moto's poller would acknowledge each message and run nothing. Returns each function's queue."""

@@ -13,6 +13,7 @@ from tests.peers.installing import PEERS, ROOT
 from tests.peers.terraform import Terraform
 
 NAME = "nw-00000000"
+_INPUTS = {"name": NAME, "agent_pools": ["hpc", "other"], "package": "../aws/tests/stand-in.zip"}
 
 
 def provider():
@@ -53,7 +54,7 @@ class Plan:
 
 def planned(mode, **inputs):
     """Needs the `moto` fixture. All modes are planned at once, and kept until the module changes."""
-    inputs = {"name": NAME, "agent_pools": ["hpc", "other"], "package": "../aws/tests/stand-in.zip"} | inputs
+    inputs = _INPUTS | inputs
     sources = [path.read_text() for path in sorted((ROOT / "infra/aws").glob("*.tf"))]
     path = PEERS / "aws-plans" / f"{sha256(repr([sources, inputs]).encode()).hexdigest()}.json"
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -143,6 +143,8 @@ def _subjects(service, operation, parameters):
             return [(f"{arn}:table/{get('TableName')}", {})]
         case "sqs", _:
             return [(f"{arn}:{get('QueueUrl').rpartition('/')[2]}", {})]
+        case "sns" | "secretsmanager", _:
+            return [(get("TopicArn") or get("SecretId"), {})]
         case "s3", _:
             return [("/".join(filter(None, [f"arn:aws:s3:::{get('Bucket')}", get("Key")])), {})]
         case "events", "PutEvents":

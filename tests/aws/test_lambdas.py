@@ -1,9 +1,12 @@
 """The handlers, in this process, against moto."""
 
+import json
+import os
 import time
 
 import pytest
 
+from lambdas.secrets import SECRETS_VARIABLE
 from nodewarden.documents.events import cloud_event
 from nodewarden.stores import keys
 from tests.aws.stack import Functions, client, create_stack, queue_url
@@ -46,3 +49,18 @@ def test_any_function_takes_any_event_beside_one_that_is_not_json(function):
     assert functions.pump() == 2
     assert functions.cloud.store.get(keys.node("hpc", "n1"))
     assert functions.metrics["dead_letters"] == 1
+
+
+def test_each_sweep_reads_the_secrets_afresh_and_goes_on_without_one_that_it_cannot_read(monkeypatch, caplog):
+    functions, secrets = Functions(create_stack()), client("secretsmanager")
+    arn = secrets.create_secret(Name=functions.name, SecretString="first\n")["ARN"]
+    absent = arn.replace(functions.name, "absent")
+    monkeypatch.setenv(SECRETS_VARIABLE, json.dumps({"OTHER_URL": absent, "HOOK_URL": arn}))
+    monkeypatch.setenv("HOOK_URL", "")
+    functions.reconcile()
+    assert os.environ["HOOK_URL"] == "first"
+    secrets.put_secret_value(SecretId=arn, SecretString="second")
+    functions.reconcile()
+    assert (os.environ["HOOK_URL"], functions.metrics["sweeps"]) == ("second", 2)
+    assert "OTHER_URL was not refreshed" in caplog.text
+    assert "second" not in caplog.text

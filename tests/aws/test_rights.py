@@ -1,6 +1,7 @@
 """The code makes no call that its mode's policy refuses, and the policies grant no more than they should."""
 
 import json
+import subprocess
 import time
 
 import pytest
@@ -11,10 +12,11 @@ from nodewarden.documents.events import confirmation
 from nodewarden.engine.reports import Reports
 from nodewarden.platforms.orders import read_order
 from tests.aws.plans import NAME, planned
-from tests.aws.rights import allows, recording, refused
+from tests.aws.rights import allows, read_calls, recorded, recording, refused
 from tests.aws.stack import ACCOUNT, QUEUES, REGION, Functions, client, create_stack, queue_url
 from tests.aws.story import bad_node_events
-from tests.scene import DAY
+from tests.peers.installing import ROOT
+from tests.scene import DAY, EPOCH, names, ready
 
 pytestmark = pytest.mark.usefixtures("moto")
 
@@ -63,6 +65,22 @@ def test_each_call_is_granted(mode):
         assert f"task_failed may not sqs:SendMessage on {QUEUE}-agent-hpc" in refused(
             calls, planned("observe")
         )
+
+
+def test_each_call_of_an_operators_commands_is_granted(tmp_path):
+    config, log = tmp_path / "nodewarden.toml", tmp_path / "calls"
+    config.write_text('mode = "quarantine"\n' + create_stack())
+    functions = Functions(config.read_text())
+    functions.cloud.bus.publish(ready(names(10), time.time() - EPOCH))
+    functions.pump()
+    functions.reconcile()
+    for words in (["doctor"], ["quarantine", "n1"], ["reconcile"]):
+        command = [*recorded(log, "operator"), *words, "--config", config]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    calls = read_calls(log)
+    assert {"dynamodb:PutItem", "sqs:SendMessage", "events:PutEvents"} <= {call.action for call in calls}
+    assert refused(calls, planned("quarantine")) == []
 
 
 def test_in_observe_mode_a_function_can_change_nothing_but_the_deployment_itself():

@@ -8,6 +8,7 @@ from urllib.parse import urlparse
 import pytest
 
 from lambdas import runtime
+from lambdas.secrets import SECRETS_VARIABLE
 from nodewarden.core.policy import MODES
 from nodewarden.deployment.environment import SETTINGS_VARIABLE
 from nodewarden.deployment.outcome import Metrics
@@ -53,7 +54,8 @@ def test_every_handler_is_deployed_and_every_deployed_one_exists(plan):
             f"{NAME}-{name}",
             f"lambdas.{name}.handler",
         )
-        assert list(function["environment"][0]["variables"]) == [SETTINGS_VARIABLE]
+        secrets = {SECRETS_VARIABLE} if name == "reconcile" else set()
+        assert set(function["environment"][0]["variables"]) == {SETTINGS_VARIABLE} | secrets
 
 
 def test_every_event_type_is_routed_as_the_code_says(plan):

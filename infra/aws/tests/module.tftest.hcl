@@ -127,6 +127,37 @@ run "every_option_reaches_what_it_is_for" {
   }
 }
 
+run "only_the_sweep_may_read_secrets_and_notify_the_topics_that_the_settings_name" {
+  command = plan
+
+  variables {
+    secrets  = { SLACK_URL = "arn:aws-cn:secretsmanager:cn-north-1:123456789012:secret:slack-AbC123" }
+    settings = <<-TOML
+      [[notify]]
+      sns = 'arn:aws-cn:sns:cn-north-1:123456789012:people'
+      # sns = "arn:aws-cn:sns:cn-north-1:123456789012:former"
+    TOML
+  }
+
+  assert {
+    condition = flatten([
+      for function, policy in aws_iam_role_policy.function : [
+        for statement in jsondecode(policy.policy).Statement : [function, statement.Action, statement.Resource]
+        if can(regex("^(sns|secretsmanager):", statement.Action[0]))
+      ]
+      ]) == [
+      "reconcile", "sns:Publish", "arn:aws-cn:sns:cn-north-1:123456789012:people",
+      "reconcile", "secretsmanager:GetSecretValue", var.secrets.SLACK_URL,
+    ]
+    error_message = "Exactly these two rights must be added."
+  }
+
+  assert {
+    condition     = jsondecode(one(aws_lambda_function.this["reconcile"].environment).variables.NODEWARDEN_SECRETS).SLACK_URL == var.secrets.SLACK_URL
+    error_message = "The sweep must be told where each secret is."
+  }
+}
+
 run "bad_inputs_are_refused" {
   command = plan
 
@@ -135,6 +166,7 @@ run "bad_inputs_are_refused" {
     mode                     = "fix"
     settings                 = "paused = true\nmode = \"repair\""
     agent_pools              = ["a\"b"]
+    secrets                  = { SLACK_URL = "https://example.com/hook" }
     package                  = "dist"
     alarm_topic_arns         = ["ops@example.com"]
     kms_key_arn              = "alias/mine"
@@ -146,7 +178,7 @@ run "bad_inputs_are_refused" {
   }
 
   expect_failures = [
-    var.name, var.mode, var.settings, var.agent_pools, var.package, var.alarm_topic_arns, var.kms_key_arn,
+    var.name, var.mode, var.settings, var.secrets, var.agent_pools, var.package, var.alarm_topic_arns, var.kms_key_arn,
     var.log_retention_days, var.evidence_retention_days, var.vpc, var.permissions_boundary_arn, var.tags,
   ]
 }
