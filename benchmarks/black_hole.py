@@ -62,7 +62,7 @@ def main():
         )
         ending = f"; completed {list(completed)}" if options.to_the_end and path != "none" else ""
         print(
-            f"{path:9} burned {median(burned):g} at the median, {sorted(burned)}, over {median(seconds):.1f} s"
+            f"{path:9} burned {median(burned):g} at the median, {sorted(burned)}, in {median(seconds):.1f} s"
             f"{ending}; load {os.getloadavg()[0]:.1f}",
             flush=True,
         )

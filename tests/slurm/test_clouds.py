@@ -10,7 +10,7 @@ from tests.peers.installing import wait_until
 from tests.slurm.clouds import through_aws, through_azure
 from tests.slurm.pool import running_pool
 
-pytestmark = pytest.mark.xdist_group("slurm-clouds")
+pytestmark = pytest.mark.xdist_group("slurm-black-hole")
 
 
 def every_job_completes(pool, archive):

@@ -29,7 +29,9 @@ class WorkloadRule(Table):
 class SlurmSettings(Table):
     owner: Literal["user", "account"] = "user"
     workloads: list[WorkloadRule] = []
-    pool: Annotated[str, Field(pattern=r"^[\w.@:/-]{1,100}$")] | None = None  # by default Slurm's ClusterName
+    pool: Annotated[str, Field(pattern=r"^[!-~]+$", max_length=100)] | None = (
+        None  # by default Slurm's ClusterName
+    )
     platform: Literal["cyclecloud", "parallelcluster", "plain"] | None = None  # by default detected
     poll_seconds: Annotated[Positive, Field(ge=0.2, le=60)] = 1
     probe_seconds: Annotated[Positive, Field(ge=1, le=3600)] = 60

@@ -74,7 +74,8 @@ class Reruns:
     def tend(self) -> None:
         jobs = self._cluster.jobs
         for rerun in self._reruns.values():
-            if not rerun.is_finished:
+            # A controller that crashes can forget the release, and keep the requeue.
+            if not rerun.is_finished or _is_left_held(jobs.get(rerun.task), rerun):
                 self._finish(rerun)
         if unlisted := [task for task in self._reruns if task not in jobs]:
             # squeue shows the tasks of an array that wait as one row.
@@ -115,7 +116,7 @@ class Reruns:
             return False
         if job.state == "COMPLETING":
             return False
-        if job.state == "PENDING" and job.reason == _HELD_BY_REQUEUE:
+        if _is_left_held(job, rerun):
             self._dependents.revive(job)
             self._steer(job, rerun.avoid)
             slurm.run("scontrol", "release", job.task)
@@ -148,3 +149,12 @@ class Reruns:
                 slurm.run("scontrol", "update", f"JobId={job.task}", change)
             except Rejected as error:
                 _log.warning("job %s is rerun without %s: %s", job.task, change, error)
+
+
+def _is_left_held(job: Job | None, rerun: Rerun) -> bool:
+    """A hold of the owner's own has another reason, and a requeue of theirs makes a later attempt."""
+    return job is not None and (job.state, job.reason, job.attempt - 1) == (
+        "PENDING",
+        _HELD_BY_REQUEUE,
+        rerun.attempt,
+    )

@@ -45,6 +45,11 @@ class Run(Struct, frozen=True, array_like=True):
     lineage: str = ""
     has_ended: bool = False
 
+    def is_of(self, job: Job) -> bool:
+        """A controller that has lost some of its state can give out an id, or start an attempt, twice."""
+        is_alike = job.started == self.started or job.hostlist == self.hostlist
+        return job.attempt == self.job_attempt and is_alike and (job.submitted or 0) <= self.started
+
 
 class LastFailure(Struct, frozen=True):
     task: str
@@ -108,14 +113,11 @@ class Tasks:
         if not (has_ended or job.state in _RUNNING) or not job.hostlist or not job.started or job.is_ours:
             return False
         run = self._runs.get(job.task)
-        return not (run and run.job_attempt == job.attempt and run.has_ended >= has_ended)
+        return not (run and run.is_of(job) and run.has_ended >= has_ended)
 
     def _is_listed(self, run: Run) -> bool:
         job = self._cluster.jobs.get(run.job)
-        if job is None or job.attempt != run.job_attempt or job.state == "PENDING":
-            return False
-        # A controller that has lost its state gives out the same ids again.
-        return (job.submitted or 0) <= run.started
+        return job is not None and job.state != "PENDING" and run.is_of(job)
 
     def _is_without_machine(self, name: str) -> bool:
         node = self._cluster.nodes.get(name)
@@ -124,12 +126,14 @@ class Tasks:
     def _run(self, job: Job, failures: dict[str, LastFailure | None]) -> Run:
         assert job.started
         has_ended = job.state in _REASONS
-        if (known := self._runs.get(job.task)) and known.job_attempt == job.attempt:
+        if (known := self._runs.get(job.task)) and known.is_of(job):
             return replace(known, has_ended=has_ended)
         lineage = tag(self._lineage(job).task)
         run = Run(job.task, job.attempt, job.started, job.hostlist, job.task, job.attempt, lineage, has_ended)
         if known:
-            return replace(run, task=known.task, attempt=known.attempt + job.attempt - known.job_attempt)
+            return replace(
+                run, task=known.task, attempt=max(1, known.attempt + job.attempt - known.job_attempt)
+            )
         earlier = failures.get(lineage, self._lineages.get(lineage)) if lineage else None
         if earlier and earlier.ended <= job.started:
             return replace(run, task=earlier.task, attempt=earlier.attempt + 1)
