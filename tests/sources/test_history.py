@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodewarden.settings import Settings
-from nodewarden.sources.history import BadHistory, History
+from nodewarden.sources.histories.faults import BadHistory
+from nodewarden.sources.history import History
 from tests.scene import EPOCH, burn
 
 HEADER = "JobID|User|Start|End|State|ExitCode|NodeList|JobName"
@@ -28,7 +29,7 @@ class Read:
         history = History(Settings({"slurm": slurm}).slurm, columns, self.complaints.append)
         for content in files:
             history.read("jobs", io.BytesIO(content if isinstance(content, bytes) else content.encode()))
-        self.events = history.events()
+        self.events = list(history.events())
         self.attempts, self.skipped = history.attempts, dict(history.skipped)
         self.ended = [event.attempt for event in self.events if event.attempt.ended is not None]
 
@@ -253,7 +254,7 @@ def test_sacct_json_that_is_cut_short_gives_the_jobs_before_the_cut():
     text = json.dumps({"jobs": [json_job(job, "23.11") for job in (1, 2, 3)]})
     read = Read(text[:-100])
     assert read.attempts == 2
-    assert read.complaints[0].startswith("jobs: job 3: the JSON is broken or cut short")
+    assert read.complaints[0].startswith("jobs: line 1: record 3: the JSON is broken or cut short")
 
 
 def test_events_are_read_a_line_each_or_as_one_indented_array():

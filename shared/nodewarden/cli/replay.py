@@ -1,7 +1,7 @@
 """`nodewarden replay`"""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -10,37 +10,112 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from nodewarden.cli.incidents import show_incidents
 from nodewarden.cli.options import BAD_INPUT, Config, Json, State, fail, open_store
-from nodewarden.cli.terminal import heading, print_json, say, table, warn
-from nodewarden.core.durations import HOUR, spoken
-from nodewarden.core.pulls import Pull
-from nodewarden.core.text import counted
-from nodewarden.documents import reports as documents
-from nodewarden.documents.events import Document, timestamp
+from nodewarden.cli.replay_findings import as_document, show
+from nodewarden.cli.terminal import print_json, warn
+from nodewarden.core.decisions import Decision
+from nodewarden.core.durations import read_duration, spoken
+from nodewarden.core.events import Event
 from nodewarden.engine import replaying
-from nodewarden.engine.replaying import Findings
 from nodewarden.settings import load_settings
-from nodewarden.sources.history import BadHistory, History
+from nodewarden.sources.histories.faults import BadHistory
+from nodewarden.sources.histories.idle import SHORTEST_GAP_SECONDS, IdleGap
+from nodewarden.sources.history import History
 
 _COMPLAINTS_SHOWN = 50
 
 Files = Annotated[
-    list[Path], typer.Argument(metavar="FILE...", help="sacct output or events, gzipped or not; - for stdin.")
+    list[Path],
+    typer.Argument(
+        metavar="FILE...",
+        help="sacct output, CSV, Azure Batch logs, AWS Batch jobs or events; a folder of them; - for stdin.",
+    ),
 ]
 Columns = Annotated[
     str, typer.Option("--columns", metavar="A,B,...", help="The sacct fields of a file without a header.")
 ]
+TimeFormat = Annotated[
+    str, typer.Option("--time-format", metavar="FORMAT", help="For unclear times, as '%d/%m/%Y %H:%M:%S'.")
+]
+Gap = Annotated[
+    str | None,
+    typer.Option(
+        "--idle-gap", metavar="TIME", help="A cloud node idle for this long (10m; off) is a new machine."
+    ),
+]
+CloudNodes = Annotated[
+    str, typer.Option("--cloud-nodes", metavar="PATTERN,...", help="The names that the idle gap is for.")
+]
+Report = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Also write an HTML report.")]
 
 
 def replay(
-    files: Files, columns: Columns = "", config: Config = None, state: State = None, as_json: Json = False
+    files: Files,
+    columns: Columns = "",
+    time_format: TimeFormat = "",
+    gap: Gap = None,
+    cloud_nodes: CloudNodes = "",
+    report: Report = None,
+    config: Config = None,
+    state: State = None,
+    as_json: Json = False,
 ) -> None:
     """Show what would have been done on a job history. It touches no node.
 
-    Example: nodewarden replay jobs.sacct --state replay.db
+    Example: nodewarden replay jobs.sacct --state replay.db --report replay.html
     """
     settings = load_settings(config, dry=True)
+    idle_gap = IdleGap(_gap_seconds(gap), cloud_nodes, settings.slurm.platform)
+    tally = None
+    if report:
+        from nodewarden.cli.report import check_destination, write_page
+        from nodewarden.report.tally import Tally
+
+        check_destination(report)
+        tally = Tally(settings.causes)
+    progress = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+
+    def watch(batch: Sequence[Event], decisions: Sequence[Decision]) -> None:
+        progress.advance(judging, len(batch))
+        if tally:
+            tally.add(batch, decisions)
+
+    try:
+        with open_store(state) as store, progress:
+            history = History(
+                settings.slurm, columns.split(",") if columns else (), _complainer(), time_format
+            )
+            _read(history, files, progress)
+            events = history.events(idle_gap if history.knows_only_names else None)
+            judging = progress.add_task("Judging", total=history.size)
+            findings = replaying.replay(store, settings, events, watch)
+    except BadHistory as error:
+        fail(str(error), BAD_INPUT)
+    except replaying.StateInUse as error:
+        fail(f"{state} {error}; give replay a file of its own", BAD_INPUT)
+    for warning in history.warnings:
+        warn(warning)
+    if as_json:
+        print_json(as_document(history, idle_gap, findings))
+    else:
+        show(history, idle_gap, findings)
+    if report and tally:
+        write_page(report, tally.account(findings))
+
+
+def _gap_seconds(text: str | None) -> float | None:
+    if text in (None, "off", "0"):
+        return None if text is None else 0.0
+    try:
+        seconds = read_duration(text or "")
+    except ValueError as error:
+        fail(f"--idle-gap {error}, or off", BAD_INPUT)
+    if 0 < seconds < SHORTEST_GAP_SECONDS:
+        fail(f"--idle-gap must be at least {spoken(SHORTEST_GAP_SECONDS)}, or off", BAD_INPUT)
+    return seconds
+
+
+def _complainer() -> Callable[[str], None]:
     complaints = count(1)
 
     def complain(complaint: str) -> None:
@@ -49,90 +124,28 @@ def replay(
         elif number == _COMPLAINTS_SHOWN + 1:
             warn("further bad rows are only counted")
 
-    history = History(settings.slurm, columns.split(",") if columns else (), complain)
-    progress = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    with open_store(state) as store, progress:
-        for path in files:
-            _read(history, path, progress)
-        events = history.events()
-        judging = progress.add_task("Judging", total=len(events))
-        try:
-            findings = replaying.replay(store, settings, events, lambda done: progress.advance(judging, done))
-        except replaying.StateInUse as error:
-            fail(f"{state} {error}; give replay a file of its own", BAD_INPUT)
-    if as_json:
-        print_json(_document(history, findings))
-    else:
-        _show(history, findings)
+    return complain
 
 
-def _read(history: History, path: Path, progress: Progress) -> None:
-    if str(path) == "-":
-        history.read("stdin", sys.stdin.buffer)
-        return
+def _read(history: History, paths: Sequence[Path], progress: Progress) -> None:
     try:
-        with path.open("rb") as file:
-            size = path.stat().st_size  # 0 for a pipe, as from <(sacct ...)
-            history.read(str(path), progress.wrap_file(file, size, description="Reading") if size else file)
+        files = [file for path in paths for file in _files_of(path)]
+        size = sum(file.stat().st_size for file in files if str(file) != "-")  # 0 for <(sacct ...)
+        reading = progress.add_task("Reading", total=size or None)
+        for path in files:
+            if str(path) == "-":
+                history.read("stdin", sys.stdin.buffer)
+                continue
+            with path.open("rb") as file:
+                history.read(str(path), progress.wrap_file(file, task_id=reading) if size else file)
     except OSError as error:
-        raise BadHistory(f"{path}: {error.strerror}") from error
+        raise BadHistory(f"{error.filename or 'input'}: {error.strerror}") from error
 
 
-def _document(history: History, findings: Findings) -> Document:
-    pulled = [
-        {
-            "pool": pull.first.pool,
-            "node": pull.first.node,
-            "at": timestamp(pull.first.at),
-            "why": pull.gravest.why,
-            "quarantined": pull.gravest.kind == "quarantine",
-            "released_at": timestamp(pull.released_at),
-        }
-        for pull in findings.pulls
-    ]
-    return {
-        "attempts": history.attempts,
-        "skipped": history.skipped.total(),
-        "skipped_because": dict(history.skipped),
-        "from": timestamp(findings.started_at),
-        "to": timestamp(findings.ended_at),
-        "node_hours_out": round(_hours_out(findings.pulls, findings.ended_at), 3),
-        "pulled": pulled,
-        "incidents": [documents.of_incident(incident) for incident in findings.incidents],
-    }
-
-
-def _hours_out(pulls: Sequence[Pull], ended_at: float) -> float:
-    return sum(pull.seconds(ended_at) for pull in pulls) / HOUR
-
-
-def _show(history: History, findings: Findings) -> None:
-    span = (
-        f" from {timestamp(findings.started_at)} to {timestamp(findings.ended_at)}"
-        if history.attempts
-        else ""
-    )
-    say(f"Replayed {counted(history.attempts, 'attempt')}{span}.", "bold")
-    if history.skipped:
-        reasons = ", ".join(f"{number:,} {reason}" for reason, number in history.skipped.most_common())
-        say(f"Skipped {counted(history.skipped.total(), 'row')}: {reasons}.")
-    if not findings.pulls:
-        say("No node would have been held or quarantined.")
-    else:
-        heading(
-            f"Would have been out, for {_hours_out(findings.pulls, findings.ended_at):.1f} node-hours in all"
-        )
-        table(
-            ("at", "node", "", "for", "why"),
-            [
-                (
-                    timestamp(p.first.at),
-                    p.first.node,
-                    p.gravest.kind,
-                    spoken(p.seconds(findings.ended_at)),
-                    p.gravest.why,
-                )
-                for p in findings.pulls
-            ],
-        )
-    show_incidents("Incidents", findings.incidents)
+def _files_of(path: Path) -> list[Path]:
+    """Azure keeps each hour's log in a folder of its own."""
+    if not path.is_dir():
+        return [path]
+    if files := sorted(file for file in path.rglob("[!.]*") if file.is_file()):
+        return files
+    raise BadHistory(f"{path} holds no file")

@@ -1,6 +1,6 @@
 """Plays a history past the engine, a second at a time, so that nothing is known before it happened."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from math import inf
 
@@ -23,6 +23,8 @@ from nodewarden.stores.store import LocalStore
 _BATCHES_PER_COMMIT = 500
 _GATHER_EVERY_SECONDS = 7 * DAY  # well before a decision's record expires
 
+Watch = Callable[[Sequence[Event], Sequence[Decision]], None]  # told of each batch, and what came of it
+
 
 class StateInUse(Exception):
     pass
@@ -35,25 +37,25 @@ class Findings(Struct, frozen=True):
     incidents: list[Incident]
 
 
-def replay(
-    store: LocalStore, settings: Settings, events: Sequence[Event], advance: Callable[[int], None]
-) -> Findings:
-    """`events` are in order of time. `advance` is told how many more have been played."""
-    player = _Player(store, settings)
+def replay(store: LocalStore, settings: Settings, events: Iterable[Event], watch: Watch) -> Findings:
+    """`events` are in order of time."""
+    player = _Player(store, settings, watch)
+    started_at = -inf
     batches = (list(batch) for _, batch in groupby(events, key=lambda event: event.time // 1))
     while some := list(islice(batches, _BATCHES_PER_COMMIT)):
+        started_at = some[0][0].time if started_at == -inf else started_at
         with store.transaction():
             for batch in some:
                 player.play(batch)
             Ledger(store).renew(keys.CLOCK, Clock(player.now, confirmed=True, replayed=True), inf)
-        advance(sum(map(len, some)))
     player.gather()
     incidents = sorted(player.incidents.values(), key=lambda incident: incident.opened_at)
-    return Findings(events[0].time if events else -inf, player.now, pulls_of(player.decisions), incidents)
+    return Findings(started_at, player.now, pulls_of(player.decisions), incidents)
 
 
 class _Player:
-    def __init__(self, store: LocalStore, settings: Settings) -> None:
+    def __init__(self, store: LocalStore, settings: Settings, watch: Watch) -> None:
+        self.watch = watch
         self.engine = Engine(store, settings, Collector())
         self.ledger = Ledger(store)
         clock = self.ledger.get(keys.CLOCK, Clock)
@@ -81,7 +83,7 @@ class _Player:
         if self.now >= self.gathered_at + _GATHER_EVERY_SECONDS:
             self.gather()
             self.gathered_at = self.now
-        self.engine.handle(batch, self.now, expected_by=-inf)
+        self.watch(batch, self.engine.handle(batch, self.now, expected_by=-inf).decisions)
 
     def _due_before(self, moment: float) -> Iterator[float]:
         """A live engine would have been woken at these times, though no event came."""

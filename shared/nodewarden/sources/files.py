@@ -3,10 +3,28 @@
 import codecs
 import gzip
 import io
+import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 PEEKED_BYTES = 1 << 16
+MAX_UNPACKING = 250  # gzip's own limit is about 1,000, which only one character repeated can reach
+
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "is a workbook or a zip archive: save it as CSV, or unpack it",
+    b"\xd0\xcf\x11\xe0": "is a workbook: save it as CSV",
+    b"BZh9": "is packed with bzip2: pipe it through bzcat",
+    b"\xfd7zXZ": "is packed with xz: pipe it through xzcat",
+    b"\x28\xb5\x2f\xfd": "is packed with zstd: pipe it through zstdcat",
+}
+
+
+class Damaged(OSError):
+    """The file cannot be read beyond this point."""
+
+
+class TooLarge(Damaged):
+    pass
 
 
 class _Chunks(io.RawIOBase):
@@ -25,18 +43,57 @@ class _Chunks(io.RawIOBase):
         return size
 
 
-def unpacked(file: BinaryIO) -> io.BufferedReader:
+def unpacked(file: BinaryIO, *, bounded: bool = False) -> io.BufferedReader:
+    """Reading it raises `Damaged` where a gzip file breaks off or, if `bounded`, unpacks to too much."""
     content = _buffered(iter(lambda: file.read(PEEKED_BYTES), b""))
     if content.peek(2).startswith(b"\x1f\x8b"):
-        packed = gzip.GzipFile(fileobj=content)
-        content = _buffered(iter(lambda: packed.read1(PEEKED_BYTES), b""))
-    if content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = _buffered(_gunzipped(content, bounded))
+    if encoding := _wide_encoding(content.peek(4)):
         wide = content
-        text = codecs.iterdecode(iter(lambda: wide.read1(PEEKED_BYTES), b""), "utf-16", errors="replace")
+        text = codecs.iterdecode(iter(lambda: wide.read1(PEEKED_BYTES), b""), encoding, errors="replace")
         content = _buffered(chunk.encode() for chunk in text)
     if content.peek(3).startswith(codecs.BOM_UTF8):
         content.read(3)
     return content
+
+
+def other_format(start: bytes) -> str | None:
+    """What to do with a file that starts like this, if it is no text."""
+    if start[257:262] == b"ustar":
+        return "is a tar archive: unpack it first"
+    return next((advice for mark, advice in _OTHER_FORMATS.items() if start.startswith(mark)), None)
+
+
+def _gunzipped(content: io.BufferedReader, bounded: bool) -> Iterator[bytes]:
+    packed_bytes = size = 0
+
+    def counted() -> Iterator[bytes]:
+        nonlocal packed_bytes
+        while chunk := content.read1(4096):
+            packed_bytes += len(chunk)
+            yield chunk
+
+    packed = gzip.GzipFile(fileobj=_buffered(counted()))
+    try:
+        while chunk := packed.read1(PEEKED_BYTES):
+            size += len(chunk)
+            if bounded and size > max(2**20, MAX_UNPACKING * packed_bytes):
+                raise TooLarge(f"it unpacks to more than {MAX_UNPACKING} times its size, as no history does")
+            yield chunk
+    except EOFError:
+        raise Damaged("the gzip file is cut short") from None
+    except (zlib.error, gzip.BadGzipFile) as error:
+        raise Damaged(f"the gzip file is damaged ({error})") from None
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    """PowerShell redirects into UTF-16. Without a mark, the zeros around the first letters tell."""
+    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        begins = start[:16].decode(encoding, errors="replace")
+        is_text = len(start) >= 16 and all(c.isascii() and (c.isprintable() or c.isspace()) for c in begins)
+        if is_text or begins.startswith("\ufeff"):
+            return encoding
+    return None
 
 
 def _buffered(chunks: Iterator[bytes]) -> io.BufferedReader:

@@ -7,9 +7,12 @@ import re
 from itertools import product
 from math import prod
 
-from nodewarden.sources.fields import MAX_NODES_PER_TASK, checked_name
+from nodewarden.sources.fields import MAX_NAME_BYTES, MAX_NODES_PER_TASK, checked_name
 
-_ITEM = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
+_MAX_BRACKETS = 2 * MAX_NODES_PER_TASK
+
+_PLAIN = re.compile(r"[\w.-]+")
+_ITEM = re.compile(r"(?:[^,\[\]]++|\[[^\[\]]*+\])++")
 _BRACKETS = re.compile(r"\[([^\]]*)\]")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _NAME = re.compile(r"[^\s+*]*")
@@ -19,15 +22,23 @@ _Range = tuple[range, int]  # the numbers, and the width to which they are padde
 
 def expand(hostlist: str) -> list[str]:
     """Raises `ValueError` with the cause."""
+    if _PLAIN.fullmatch(hostlist):
+        return [checked_name(hostlist)]
+    if hostlist.count(",") >= MAX_NODES_PER_TASK:
+        raise ValueError(f"names too many nodes, and the limit is {MAX_NODES_PER_TASK:,}")
+    if hostlist.count("[") > _MAX_BRACKETS:
+        raise ValueError("is not a host list")
     items = _ITEM.findall(hostlist)
     if hostlist.endswith("+"):
-        raise ValueError("is cut short; write the file with sacct --parsable2")
+        raise ValueError("is cut short")
     if ",".join(items) != hostlist or not items or not _NAME.fullmatch(hostlist):
         raise ValueError("is not a host list")
     # Splitting leaves plain text at the even places, and what was in brackets at the odd ones.
     parsed = [
         (parts[::2], [_ranges(inside) for inside in parts[1::2]]) for parts in map(_BRACKETS.split, items)
     ]
+    if any(len(brackets) > MAX_NAME_BYTES for _, brackets in parsed):
+        raise ValueError(f"must be at most {MAX_NAME_BYTES} bytes long")
     count = sum(
         prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets) for _, brackets in parsed
     )

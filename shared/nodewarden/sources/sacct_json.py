@@ -1,26 +1,15 @@
-"""Reads `sacct --json`, as Slurm 21.08 to 23.11 write it, one job at a time."""
+"""A job of `sacct --json`, as Slurm 21.08 to 23.11 write it, as a row."""
 
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
-import ijson
-
-from nodewarden.sources.sacct import BadRow, Row
+from nodewarden.sources.histories.faults import BadRow
+from nodewarden.sources.sacct import Row
 
 _UNSET = 0xFFFFFFFE  # Slurm's NO_VAL
 
 
-class BadJson(Exception):
-    pass
-
-
-def jobs(file: BinaryIO) -> Iterator[object]:
-    """Streams, so that a month of a large cluster fits in memory and a file cut short gives what it has."""
-    try:
-        yield from ijson.items(file, "jobs.item", multiple_values=True, use_float=True)
-    except (ijson.JSONError, UnicodeDecodeError) as error:
-        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        raise BadJson(f"the JSON is broken or cut short ({detail.splitlines()[0].strip()})") from None
+def is_job(record: dict[str, Any]) -> bool:
+    return "job_id" in record or {"state", "time", "nodes"} <= record.keys()
 
 
 def as_row(job: object) -> Row:
@@ -56,4 +45,5 @@ def _get(value: Any, *path: str) -> str:
         value = value.get("number") if value.get("set") else None
     if isinstance(value, list):
         value = value[0] if value else None
-    return "" if value is None or value == _UNSET else str(value)
+    # JSON can hold half of a surrogate pair, which no store can.
+    return "" if value is None or value == _UNSET else str(value).encode(errors="replace").decode()

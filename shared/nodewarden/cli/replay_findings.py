@@ -1,0 +1,94 @@
+"""What `nodewarden replay` prints."""
+
+from collections.abc import Sequence
+
+from nodewarden.cli.incidents import show_incidents
+from nodewarden.cli.terminal import heading, say, table
+from nodewarden.core.durations import HOUR, spoken
+from nodewarden.core.pulls import Pull
+from nodewarden.core.text import counted
+from nodewarden.documents import reports as documents
+from nodewarden.documents.events import Document, timestamp
+from nodewarden.engine.replaying import Findings
+from nodewarden.sources.histories.idle import IdleGap
+from nodewarden.sources.history import History
+
+
+def as_document(history: History, idle_gap: IdleGap, findings: Findings) -> Document:
+    pulled = [
+        {
+            "pool": pull.first.pool,
+            "node": pull.first.node,
+            "at": timestamp(pull.first.at),
+            "why": pull.gravest.why,
+            "quarantined": pull.gravest.kind == "quarantine",
+            "released_at": timestamp(pull.released_at),
+        }
+        for pull in findings.pulls
+    ]
+    return {
+        "attempts": history.attempts,
+        "skipped": history.skipped.total(),
+        "skipped_because": dict(history.skipped),
+        "from": timestamp(findings.started_at),
+        "to": timestamp(findings.ended_at),
+        "node_hours_out": round(_hours_out(findings.pulls, findings.ended_at), 3),
+        "idle_gap": {
+            "seconds": idle_gap.seconds,
+            "nodes": len(idle_gap.names),
+            "fresh_starts": idle_gap.fresh_starts,
+        },
+        "warnings": history.warnings,
+        "pulled": pulled,
+        "incidents": [documents.of_incident(incident) for incident in findings.incidents],
+    }
+
+
+def _hours_out(pulls: Sequence[Pull], ended_at: float) -> float:
+    return sum(pull.seconds(ended_at) for pull in pulls) / HOUR
+
+
+def show(history: History, idle_gap: IdleGap, findings: Findings) -> None:
+    span = (
+        f" from {timestamp(findings.started_at)} to {timestamp(findings.ended_at)}"
+        if history.attempts
+        else ""
+    )
+    say(f"Replayed {counted(history.attempts, 'attempt')}{span}.", "bold")
+    if history.skipped:
+        reasons = ", ".join(f"{number:,} {reason}" for reason, number in history.skipped.most_common())
+        say(f"Skipped {counted(history.skipped.total(), 'row')}: {reasons}.")
+    if history.knows_only_names:
+        say(_about_names(idle_gap))
+    if not history.attempts and not findings.pulls:
+        say("It holds no run of a job, so there was nothing to judge.")
+    elif not findings.pulls:
+        say("No node would have been held or quarantined.")
+    else:
+        heading(
+            f"Would have been out, for {_hours_out(findings.pulls, findings.ended_at):.1f} node-hours in all"
+        )
+        table(
+            ("at", "node", "", "for", "why"),
+            [
+                (
+                    timestamp(p.first.at),
+                    p.first.node,
+                    p.gravest.kind,
+                    spoken(p.seconds(findings.ended_at)),
+                    p.gravest.why,
+                )
+                for p in findings.pulls
+            ],
+        )
+    show_incidents("Incidents", findings.incidents)
+
+
+def _about_names(idle_gap: IdleGap) -> str:
+    if not idle_gap.names:
+        return "Each name was taken for one machine throughout. For cloud nodes, give --idle-gap."
+    return (
+        f"The history knows names, not machines, so {counted(len(idle_gap.names), 'cloud node')} started"
+        f" afresh after {spoken(idle_gap.seconds)} without a job ({counted(idle_gap.fresh_starts, 'time')} in all)."
+        " --idle-gap changes that."
+    )

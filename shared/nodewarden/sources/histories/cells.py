@@ -1,0 +1,78 @@
+"""What a table's states, job ids and exit codes mean, also after a spreadsheet has reworded them."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from nodewarden.core.attempts import Outcome
+
+
+class Fate(NamedTuple):
+    outcome: Outcome | None  # none for a job that waits
+    points_at_node: bool = False
+
+
+_STATES = {
+    Fate(None): "PENDING PD QUEUED SUBMITTED RUNNABLE",
+    Fate("running"): "RUNNING R SUSPENDED S COMPLETING CG CONFIGURING CF STOPPED STARTED STARTING",
+    Fate("succeeded"): "COMPLETED CD COMPLETE SUCCEEDED SUCCESS OK DONE",
+    Fate("failed"): "FAILED F FAILURE FAIL ERROR",
+    Fate("failed", True): "NODE_FAIL NF BOOT_FAIL BF LAUNCH_FAILED NODE_FAILURE LAUNCH_FAILURE",
+    # A requeued run does not say why it was requeued. One lost to a node failure shows as NODE_FAIL.
+    Fate("excused"): "CANCELLED CA CANCELED TIMEOUT TO DEADLINE DL OUT_OF_MEMORY OOM PREEMPTED PR"
+    " REQUEUED RQ RESIZING RS REVOKED RV SPECIAL_EXIT SE",
+}
+_FATES = {state: fate for fate, states in _STATES.items() for state in states.split()}
+
+_SLURM_ID = re.compile(r"(?P<job>\d+(?:\+\d+)?)(?P<index>_(?:\d+|\[.*))?(?P<step>[.,]\S+)?")
+_GROUPED = re.compile(r"\d{1,3}(?:(?:[, '\xa0\u202f]\d{3})+|(?:\.\d{3}){2,})")
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_AS_CLOCK = re.compile(r"([0-9]{1,5}):([0-9]{1,3})(?::00)?\s*(?:([AP])M)?", re.IGNORECASE)
+_AS_NUMBER = re.compile(r"-?[0-9]{1,10}(?:[.,][0-9]{1,20})?")
+
+
+class JobId(NamedTuple):
+    task: str
+    array: str = ""
+    is_step: bool = False
+
+
+@lru_cache(maxsize=256)
+def fate_of(state: str) -> Fate:
+    word = re.sub(r"[ -]", "_", state.upper().partition(" BY")[0])
+    if word.endswith("+"):  # cut short, as in OUT_OF_ME+
+        begun = word.rstrip("_+")
+        fates = {fate for known, fate in _FATES.items() if known.startswith(begun)}
+        if len(fates) == 1:
+            return fates.pop()
+    elif word in _FATES:
+        return _FATES[word]
+    raise ValueError("is not a state such as COMPLETED or FAILED")
+
+
+def job_id(text: str) -> JobId:
+    if text.isdigit():
+        return JobId(text)
+    if _GROUPED.fullmatch(text):
+        return JobId(re.sub(r"\D", "", text))
+    if _ROUNDED.fullmatch(text):
+        raise ValueError("has been rounded by a spreadsheet; replay the file as it was before")
+    if match := _SLURM_ID.fullmatch(text):
+        task = match["job"] + (match["index"] or "")
+        return JobId(task, match["job"] if match["index"] else "", bool(match["step"]))
+    return JobId(text)
+
+
+def exit_code(text: str) -> int | None:
+    """`exit:signal`, which a spreadsheet takes for a time of day. A signal is given as a shell gives it."""
+    if clock := _AS_CLOCK.fullmatch(text):
+        code, signal = int(clock[1]), int(clock[2])
+        if clock[3]:
+            code = code % 12 + 12 * (clock[3].upper() == "P")
+    elif not _AS_NUMBER.fullmatch(text):
+        return None
+    elif (number := float(text.replace(",", "."))).is_integer():
+        return int(number)
+    else:  # that time, as a fraction of a day
+        code, signal = divmod(round(number * 24 * 60), 60)
+    return code or (128 + signal if signal else 0)
