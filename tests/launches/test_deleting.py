@@ -163,7 +163,7 @@ def test_an_instance_that_comes_after_the_watch_has_ended_is_found_by_its_tag(on
 def test_the_sweep_finishes_the_request_of_a_caller_that_went_away(anywhere):
     world = anywhere("lost_request")
     assert world.ensure(wait_seconds=0).outcome == "pending"
-    assert world.wait(5 * MINUTE)[0] == "create"
+    assert world.wait(5 * MINUTE)[0] == "retry"
     assert world.instances == [world.launch.instance]
     assert world.launch.spec == b""
 
@@ -176,6 +176,13 @@ def test_where_it_may_not_create_the_sweep_still_adopts_and_in_the_end_gives_up(
     world.ensure("made", wait_seconds=0)
     assert world.wait(HOUR, step=5 * MINUTE) == ["adopt", "give up"]
     assert (world.launch.problem.cause, world.world.calls["create"]) == ("abandoned", 2)
+
+
+def test_a_retry_that_fails_is_not_reported_as_done(on):
+    world = on("ec2", "lost_request", "stock_out")
+    world.ensure(wait_seconds=0)
+    world.world.sleep(MINUTE)
+    assert "failed: InsufficientInstanceCapacity" in world.sweep()[0].why
 
 
 def test_the_sweep_does_not_create_for_a_request_that_has_gone_stale(on):

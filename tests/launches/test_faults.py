@@ -55,6 +55,12 @@ def test_already_exists_on_the_retry_leads_to_the_instance_and_not_to_a_loop(clo
     assert 2 <= world.world.calls["create"] < MAX_SENDS
 
 
+@pytest.mark.parametrize("provider", ["azure", "gce"])
+def test_already_exists_is_believed_over_a_listing_that_stays_empty(on, provider):
+    world = on(provider, "lost_reply", invisible_seconds=20 * MINUTE)
+    assert_has_just(world, world.settle(), "adopted")
+
+
 def test_a_stock_out_that_made_an_instance_all_the_same_is_not_a_failure(cloud):
     world = cloud("stock_out_but_made", then="stock_out", invisible_seconds=15)
     assert_has_just(world, world.ensure(), "adopted", "created")
@@ -220,12 +226,12 @@ def test_a_sweep_that_dies_between_any_two_steps_of_a_clean_up_leaves_nothing_be
         world.interruptions.gaps = 0
         return world
 
-    for world, gap in gaps_of(failed_machine, lambda world: world.wait(6 * MINUTE, step=3 * MINUTE)):
+    for world, gap in gaps_of(failed_machine, lambda world: world.wait(12 * MINUTE, step=6 * MINUTE)):
         if gap % 2:
             continue
         world.interruptions.planned[gap] = die
         with pytest.raises(Died):
-            world.wait(6 * MINUTE, step=3 * MINUTE)
+            world.wait(12 * MINUTE, step=6 * MINUTE)
         world.wait(30 * MINUTE, step=6 * MINUTE)
         assert (world.instances, world.cloud.leftovers()) == ([], [])
 

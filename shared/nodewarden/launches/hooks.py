@@ -46,7 +46,7 @@ def sweep(store: Store, settings: Settings, clock: Callable[[], float], has_time
 
 def _log_deeds(steps: Steps) -> None:
     for deed in steps.deeds:
-        level = logging.INFO if deed.action in ("create", "adopt") else logging.WARNING
+        level = logging.INFO if deed.action in ("retry", "adopt") else logging.WARNING
         facts = {"request": deed.request, "instance": deed.instance, "launch_action": deed.action}
         _log.log(
             level, "request %s: %s %s (%s)", deed.request, deed.action, deed.instance, deed.why, extra=facts

@@ -19,7 +19,7 @@ from nodewarden.launches.nodes import last_sign
 
 
 class Deed(NamedTuple):
-    action: Literal["create", "adopt", "give up", "mark", "delete"]
+    action: Literal["retry", "adopt", "give up", "mark", "delete"]
     request: str
     instance: str
     why: str
@@ -92,16 +92,18 @@ class Steps:
         return Look(self.clock(), tuple(found), {name: at for name, at in signs.items() if at is not None})
 
     def _send(self, sent: Launch, spec: Spec) -> Launch:
-        self.deeds.append(
-            Deed("create", sent.request, "", f"call {sent.sends} of at most {settling.MAX_SENDS}")
-        )
+        call = f"create call {sent.sends} of at most {settling.MAX_SENDS}"
         if self._dry:
+            self.deeds.append(Deed("retry", sent.request, "", call))
             return sent
         try:
             reply = Reply(self.connect(sent.provider, sent.scope).create(spec, mark_of(sent)), spent=True)
             self.was_accepted = True
         except CallFailed as error:
             reply = Reply(problem=self.heed(sent.provider, sent.scope, error), spent=error.spent)
+        result = f"failed: {reply.problem.message}" if reply.problem else "was accepted"
+        instance = reply.instance.id if reply.instance else ""
+        self.deeds.append(Deed("retry", sent.request, instance, f"{call} {result}"))
         now = self.clock()
         return self.book.update(sent, lambda known: settling.with_reply(known, sent, reply, now), now)
 

@@ -136,6 +136,9 @@ def _with_miss(launch: Launch, now: float, patience: Patience, can_send: bool) -
         return launch
     if launch.spent and not is_refused and _has_generations_left(launch):
         return _next_generation(launch, now)
+    # "Already exists" outweighs any number of misses: what has the name may be ours, and will show.
+    if problem and problem.cause == "name_taken" and now < _deadline(launch, patience):
+        return launch
     if not _has_sends_left(launch):
         return failed(launch, problem or Problem("unknown", "no call led to an instance"), now)
     if not can_send and now >= _deadline(launch, patience):

@@ -15,6 +15,7 @@ from nodewarden.core.policy import Policy
 MAX_TRIES = 10
 
 _KEPT_VERDICTS = 16
+_PARTS_HELD_SECONDS = 5 * MINUTE  # Azure reserves an interface for three minutes after its machine has gone
 _LATE_SECONDS = DAY  # an instance that comes later than this is found by a survey of its scope
 
 
@@ -127,4 +128,5 @@ def _is_open(verdict: Verdict, now: float, patience: Patience) -> bool:
 def _next_try_at(verdict: Verdict, patience: Patience) -> float:
     if verdict.tries >= MAX_TRIES:
         return inf
-    return max(verdict.marked_at + patience.settle_seconds, verdict.tried_at + verdict.tries * MINUTE)
+    pause = max(verdict.tries * MINUTE, _PARTS_HELD_SECONDS if verdict.parts else 0)
+    return max(verdict.marked_at + patience.settle_seconds, verdict.tried_at + pause)
