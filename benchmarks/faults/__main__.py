@@ -1,6 +1,7 @@
 """Runs the engine under seeded faults, and checks its promises at every step."""
 
 import argparse
+import logging
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -11,10 +12,13 @@ from benchmarks.faults.simulation import Simulation
 
 def outcome(seed):
     """The faults that fired, and the promise that was broken if one was."""
+    logging.disable(logging.WARNING)  # each failed call would be logged
     try:
         return Simulation(seed).run(), ""
     except Broken as promise:
         return Counter(), str(promise)
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def main():

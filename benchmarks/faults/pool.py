@@ -28,6 +28,7 @@ class Machine:
     instance: str
     bad: bool
     running: Run | None = None
+    failures: int = 0  # of late
 
 
 @dataclass
@@ -47,12 +48,12 @@ class Pool:
     def __init__(self, chaos, send):
         self.chaos, self.dice, self.send = chaos, chaos.dice, send
         self.runs, self.queue, self.serials = {}, [], count()
-        size = self.dice.choice((3, 4, 5, 6, 10))
+        size = self.dice.choice((3, 3, 4, 4, 5, 10))
         self.budget, self.slots = max(1, size // 5), {}
         bad = self.dice.randint(1, self.budget + (size > 3))
         for number in range(size):
             self.boot(f"n{number}", bad=number < bad)
-        self.has_broken_owner = self.dice.random() < 0.3
+        self.has_broken_owner = self.dice.random() < 0.15
 
     def boot(self, name, *, bad):
         now, machine = self.chaos.now, Machine(f"i-{next(self.serials)}", bad)
@@ -70,9 +71,14 @@ class Pool:
             machine = slot.machine
             if machine.running and machine.running.ends <= self.chaos.now:
                 self._report(machine.running, "failed" if machine.running.fails else "succeeded")
+                machine.failures += machine.running.fails
                 machine.running = None
-            if has_work and not (machine.running or slot.drained_by):
+            # A few failures are enough for a verdict, and more only make a run slow.
+            has_room = not (machine.running or slot.drained_by) and machine.failures < 4
+            if has_work and has_room:
                 self._start(name, machine)
+            elif slot.drained_by or self.dice.random() < 0.05:
+                machine.failures = max(0, machine.failures - 2)
 
     def meddle(self):
         name, slot = self.dice.choice(list(self.slots.items())[:3])

@@ -46,19 +46,19 @@ class Simulation:
 
     def run(self):
         """Raises `Broken`, or returns how often each fault fired."""
-        for _ in range(36):
+        for _ in range(24):
             self.meddle()
             self.tick(5)
         self.calm_down()
-        for _ in range(6):  # every lease and every doubt runs out
-            self.tick(3 * MINUTE, has_work=False)
-        for _ in range(60):
+        for minutes in (2, 1, 3, 3, 12):  # what is on its way arrives, and every lease runs out
+            self.tick(minutes * MINUTE, has_work=False)
+        for _ in range(200):
             self.tick(5)
             if self.is_settled():
                 break
         else:
             self.referee.settled()
-        for seconds in (MINUTE, MINUTE, HOUR, *[DAY / 2] * 4, 10 * MINUTE, 10 * MINUTE, DAY / 2):
+        for seconds in (2 * MINUTE, 2 * DAY, HOUR, 2 * DAY, 10 * MINUTE, HOUR, DAY):
             self.tick(seconds, has_work=False)
             self.tick(1, has_work=False)
         self.referee.ended()

@@ -24,7 +24,18 @@ def test_status_lists_every_node_with_its_state(state):
     states = {(node["pool"], node["node"]): node["state"] for node in status["nodes"]}
     expected = {("hpc", name): "serving" for name in names(10)} | {("other", "n1"): "serving"}
     assert states == expected | {("hpc", "n0"): "quarantined", ("hpc", "n9"): "gone"}
-    assert status["pools"][0] == {"pool": "hpc", "nodes": 9, "out": 1, "budget": 1}
+    assert status["pools"][0] == {
+        "pool": "hpc",
+        "mode": "repair",
+        "paused": False,
+        "nodes": 9,
+        "out": 1,
+        "budget": 1,
+        "false_positives": 0,
+        "last_event_at": "2026-03-02T00:00:00Z",
+        "last_heartbeat_at": None,
+        "lag_seconds": 0.0,
+    }
     assert (status["as_of"], status["owed"]) == ("2026-03-02T00:06:40Z", [])
 
 

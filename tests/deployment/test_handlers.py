@@ -99,9 +99,18 @@ def test_a_drain_that_the_agent_did_after_its_release_is_lifted_again():
     deployment = Deployment(agents=[POOL]).play(*FAILED_GATE, [event("node.resumed", 5, node="n0")])
     drain, release = orders(deployment)
     deployment.deliver(confirmation(release, deployment.now))
-    assert deployment.reports.pools()[0].out == 0
-    deployment.deliver(confirmation(drain, deployment.now))
+    deployment.wait(1).deliver(confirmation(drain, deployment.now))
     assert [type(action) for action in orders(deployment)] == [Release]
+
+
+def test_a_release_is_repeated_and_its_place_kept_while_an_unconfirmed_drain_may_still_land():
+    deployment = Deployment(agents=[POOL]).play(*FAILED_GATE, [event("node.resumed", 5, node="n0")])
+    places = []
+    for _ in range(4):
+        deployment.deliver(confirmation(orders(deployment)[-1], deployment.now))
+        places.append(deployment.reports.pools()[0].out)
+        deployment.wait(2 * MINUTE).sweep()
+    assert (places, orders(deployment)) == ([1, 1, 1, 0], [])
 
 
 def test_a_refused_rerun_is_counted_and_given_up_but_a_refused_drain_stays_owed():

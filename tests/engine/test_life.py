@@ -38,8 +38,8 @@ def test_a_node_that_goes_back_to_eating_tasks_is_held_for_longer():
         Scene().play(ready(names(10)), siblings(["n0"], 1, 5, workload="other"), burn("n0", count=4)).wait(70)
     )
     scene.play(burn("n0", scene.now + 1, count=1))
-    assert scene.wait(4 * MINUTE).state("n0") == "held"
-    assert scene.wait(2 * MINUTE).state("n0") == "serving"
+    assert scene.wait(3 * MINUTE + 50).state("n0") == "held"
+    assert scene.wait(20).state("n0") == "serving"
 
 
 def test_each_quarantine_of_a_machine_is_longer_up_to_a_day():

@@ -4,13 +4,16 @@ import json
 import shlex
 import threading
 import time
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from nodewarden.core.events import Heartbeat
 from nodewarden.engine.operating import Operator
 from nodewarden.notices.telling import tell
 from nodewarden.settings import Settings, SettingsError
+from nodewarden.stores.sqlite import SqliteStore
 from tests.aws.stack import client, take_all
 from tests.command import lines, nodewarden
 from tests.deployment.cloud import Deployment
@@ -203,3 +206,12 @@ def test_a_bad_receiver_is_refused_by_name(table, cause):
     with pytest.raises(SettingsError, match=cause) as refusal:
         Settings({"notify": [table]})
     assert "s3cret" not in str(refusal.value)
+
+
+def test_on_one_machine_reconcile_tells_of_an_agent_that_has_died(receiver, tmp_path):
+    (tmp_path / "settings.toml").write_text(f'state = "state.db"\n[[notify]]\nwebhook = "{receiver.url}"\n')
+    then = time.time() - HOUR
+    with closing(SqliteStore(tmp_path / "state.db")) as store:
+        Scene(store).engine.handle([Heartbeat(then, "hpc")], then)
+    nodewarden("reconcile", "--config", tmp_path / "settings.toml")
+    assert [notice["text"].splitlines()[0] for notice in receiver.got] == ["The feed of hpc has stopped."]

@@ -26,6 +26,7 @@ COMMANDS = {
     "victims": "tasks",
     "incidents": "incidents",
     "history": "history",
+    "report": "report",
     "evidence": "evidence",
     "classify": "classify",
     "quarantine": "nodes",

@@ -1,5 +1,6 @@
 """`nodewarden pipe`"""
 
+import gc
 import json
 import sys
 import time
@@ -30,6 +31,8 @@ def pipe(config: Config = None, state: State = None, event_time: EventTime = Fal
     Example: nodewarden pipe --state warden.db < events.jsonl
     """
     settings = load_settings(config, default_mode="repair")
+    # Records hold no cycles, and looking through all of them for some would take a fifth of the time.
+    gc.set_threshold(50_000, 20, 100)
     path = state or settings.state
     with open_store(path) as store, ExitStack() as exits:
         if settings.notify and not event_time:

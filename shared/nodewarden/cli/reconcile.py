@@ -8,7 +8,11 @@ import typer
 from nodewarden.cli.instance import show_findings
 from nodewarden.cli.options import COULD_NOT_LOOK, PROBLEM, Config, Json, State, fail, open_state
 from nodewarden.cli.terminal import print_json, say, table, warn
+from nodewarden.core.text import counted
 from nodewarden.documents.events import Document
+from nodewarden.engine import incidents
+from nodewarden.engine.invocation import Onlooker
+from nodewarden.notices.telling import tell
 from nodewarden.settings import Settings, load_settings
 from nodewarden.stores.scratch import ScratchStore
 from nodewarden.stores.store import Store
@@ -19,6 +23,7 @@ Plan = Annotated[bool, typer.Option("--plan", help="Say what would be done, and 
 def reconcile(plan: Plan = False, config: Config = None, state: State = None, as_json: Json = False) -> None:
     """Run the sweep once: settle open launches, and find the instances that nobody uses.
 
+    With SQLite it also notices an agent that has stopped, and sends the notices that are owed.
     It exits 1 if an instance needs attention, and 3 if it could not look everywhere.
 
     Example: nodewarden reconcile --plan --state warden.db
@@ -29,6 +34,8 @@ def reconcile(plan: Plan = False, config: Config = None, state: State = None, as
         fail(f"there is no state file {path}", COULD_NOT_LOOK)
     with open_state(settings, state, read_only=plan) as store:
         report = {"plan": plan, **_sweep_launches(ScratchStore(store) if plan else store, settings, plan)}
+        if path and not plan:
+            report["errors"] += _tell(store, settings)
     if as_json:
         print_json(report)
     else:
@@ -55,6 +62,15 @@ def _sweep_launches(store: Store, settings: Settings, plan: bool) -> Document:
         "findings": findings(book, book.launches(), time.time()),
         "errors": sweep.failures + sweep.skipped,
     }
+
+
+def _tell(store: Store, settings: Settings) -> list[str]:
+    """On one machine nothing else can notice that the agent has died."""
+    call = Onlooker(store, settings, time.time)
+    for pool in call.pool_names():
+        incidents.note_silence(call, call.pool(pool))
+    failed = tell(store, settings, time.time, lambda: True)
+    return [f"{counted(failed, 'receiver')} could not be told"] if failed else []
 
 
 def _show(report: Document) -> None:

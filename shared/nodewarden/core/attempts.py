@@ -1,6 +1,7 @@
 """One run of a task, and how reports of it merge."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -59,11 +60,18 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
         return self.workload or f"?{self.owner}"
 
 
+_identity = attrgetter("started", "workload", "owner", "instance", "resources")
+
+
+def _rank(attempt: Attempt) -> tuple[int, float, int]:
+    return _PRECEDENCE[attempt.outcome], attempt.ended or 0.0, attempt.width
+
+
 def merge(one: Attempt, other: Attempt) -> Attempt:
     """Two reports of one attempt as one. Their order makes no difference."""
     if one == other:
         return one
-    lesser, greater = sorted((one, other), key=lambda a: (_PRECEDENCE[a.outcome], a.ended or 0.0, a.width))
+    lesser, greater = (one, other) if _rank(one) < _rank(other) else (other, one)
     if one.outcome == other.outcome:  # the error text may follow in a report of its own
         codes = [attempt.exit_code for attempt in (one, other) if attempt.exit_code is not None]
         greater = replace(
@@ -72,6 +80,8 @@ def merge(one: Attempt, other: Attempt) -> Attempt:
             message=max(one.message, other.message),
             points_at_node=one.points_at_node or other.points_at_node,
         )
+    if _identity(lesser) == _identity(greater):
+        return greater
     starts = [attempt.started for attempt in (one, other) if attempt.started is not None]
     return replace(
         greater,
@@ -86,8 +96,8 @@ def merge(one: Attempt, other: Attempt) -> Attempt:
 def merged(known: Iterable[Attempt], reports: Iterable[Attempt]) -> list[Attempt]:
     by_key = {(attempt.task, attempt.number): attempt for attempt in known}
     for report in reports:
-        earlier = by_key.get(report.key)
-        by_key[report.key] = merge(earlier, report) if earlier else report
+        earlier = by_key.get(key := (report.task, report.number))
+        by_key[key] = merge(earlier, report) if earlier else report
     return list(by_key.values())
 
 

@@ -55,9 +55,13 @@ def evidence(node: Node, now: float) -> list[Attempt]:
 def failures_of(attempts: Iterable[Attempt]) -> list[Attempt]:
     """The latest failures that are each a fact of their own."""
     failures: dict[str, Attempt] = {}
+    long: list[Attempt] = []
     for attempt in attempts:
-        if attempt.outcome == "failed" and not _same_blow(attempt, failures.values()):
-            failures.setdefault(attempt.task, attempt)  # a task counts once, however often it is retried
+        # A task counts once, however often it is retried.
+        if attempt.outcome == "failed" and attempt.task not in failures and not _same_blow(attempt, long):
+            failures[attempt.task] = attempt
+            if (attempt.seconds or 0.0) > MINUTE:
+                long.append(attempt)
     return list(failures.values())[-_WEIGHED_FAILURES:]
 
 
@@ -68,12 +72,10 @@ def flood_began(node: Node, failures: Sequence[Attempt]) -> float | None:
     return None
 
 
-def _same_blow(failure: Attempt, earlier: Iterable[Attempt]) -> bool:
+def _same_blow(failure: Attempt, long: Iterable[Attempt]) -> bool:
     """Long tasks that die in the same instant were killed by one thing, such as a crash."""
     ended = failure.ended or 0.0
-    return any(
-        abs(ended - (other.ended or 0.0)) <= 1.0 and (other.seconds or 0.0) > MINUTE for other in earlier
-    )
+    return any(abs(ended - (other.ended or 0.0)) <= 1.0 for other in long)
 
 
 def nearest(controls: Iterable[Control], node: str, at: float) -> list[Control]:

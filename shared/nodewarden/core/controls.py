@@ -145,6 +145,8 @@ def _votes(controls: Iterable[Control], failure: Attempt, heard_until: float, mi
         attempt = control.attempt
         died = died_alike(attempt, failure)
         lived = 1 - died if died else outlived(attempt, failure, heard_until)
+        if died and abs((attempt.ended or 0.0) - (failure.ended or 0.0)) <= MINUTE:
+            lived = 0.0  # however long it had run, what kills new tasks at once may have killed it too
         if died or lived:
             votes.append((control, died, lived))
             per_node[control.node] = per_node.get(control.node, 0.0) + died + lived

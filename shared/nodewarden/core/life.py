@@ -12,7 +12,6 @@ from statistics import median
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodewarden.core.actions import Probe
 from nodewarden.core.case import evidence
 from nodewarden.core.controls import horizon
 from nodewarden.core.decisions import DecisionKind
@@ -31,11 +30,9 @@ HOLD_ODDS = 3.0
 URGENT_HOLD_ODDS = 0.3  # for a node whose latest tasks all died quickly: each second of doubt costs another
 CLEAR_ODDS = 0.1
 DOUBT_ODDS = 1.0  # a quarantine ends once the node is more likely sound than not
-WATCH_ODDS = 0.01
 
 SHORTEST_HOLD_SECONDS = MINUTE  # unless the node is cleared
 BACK_OFF = 4  # each further quarantine, or unanswered hold, is this many times as long as the last
-TEST_DELAY_SECONDS = 5.0
 PROBATION_TASKS = 8
 PROBATION_SECONDS = HOUR
 
@@ -137,13 +134,13 @@ def _first_tasks_are_undecided(node: Node, verdict: Verdict, now: float) -> bool
     return len(young) == len(tasks) > 1
 
 
-def _enough_failures(standing: Standing, verdict: Verdict) -> bool:
+def enough_failures(standing: Standing, verdict: Verdict) -> bool:
     """One failure is never enough, whatever it printed, unless the node has been found guilty before."""
     return len(verdict.unexplained) >= (1 if standing.on_probation else 2)
 
 
 def _is_suspect(standing: Standing, verdict: Verdict) -> bool:
-    if not _enough_failures(standing, verdict) or verdict.waits_its_turn:
+    if not enough_failures(standing, verdict) or verdict.waits_its_turn:
         return False
     # What one hold has dealt with is no ground for another.
     fresh = sum((strike.attempt.ended or 0.0) > standing.since for strike in verdict.unexplained)
@@ -154,7 +151,7 @@ def _is_suspect(standing: Standing, verdict: Verdict) -> bool:
 
 def _is_guilty(standing: Standing, verdict: Verdict, now: float) -> bool:
     strikes = verdict.unexplained
-    if verdict.odds < QUARANTINE_ODDS or not _enough_failures(standing, verdict):
+    if verdict.odds < QUARANTINE_ODDS or not enough_failures(standing, verdict):
         return False
     # The siblings of a quick death need a moment to die too.
     if now < min(strike.attempt.at + min(horizon(strike.attempt), 30.0) for strike in strikes):
@@ -295,46 +292,3 @@ def _has_served_probation(node: Node, now: float) -> bool:
     since = node.standing.since
     successes = sum(attempt.outcome == "succeeded" and attempt.at >= since for attempt in node.own_attempts())
     return successes >= PROBATION_TASKS and now >= since + PROBATION_SECONDS
-
-
-def is_time_to_test(node: Node, verdict: Verdict, now: float) -> bool:
-    """With siblings to go by there is no hurry, and a moment's wait lets other bad nodes be held first."""
-    unhurried = any(strike.siblings.lived_meanwhile >= 1 for strike in verdict.unexplained)
-    return node.state == "held" and now >= node.standing.since + TEST_DELAY_SECONDS * unhurried
-
-
-def needs_a_look(node: Node, struck: bool) -> bool:
-    """Whether a change to its record may move it. `struck` says that the change was a failure."""
-    if node.standing.state != "serving" or node.unfit or overruled(node):
-        return True
-    return struck and len({attempt.task for attempt in node.attempts if attempt.outcome == "failed"}) > 1
-
-
-def next_look(node: Node, verdict: Verdict, now: float) -> float:
-    """When time alone may have changed the verdict: a sibling has lived longer, or a hold has lapsed."""
-    standing = node.standing
-    moments = [standing.until]
-    if standing.state == "held":
-        waits = TEST_DELAY_SECONDS, standing.kills_within + 1, SHORTEST_HOLD_SECONDS
-        moments += [standing.since + seconds for seconds in waits]
-    if standing.state == "quarantined":
-        moments.append(standing.since + MINUTE)  # in case its handler died before every victim was rerun
-    if isinstance(node.owed, Probe):  # the sweep retries only what is owed to nodes that are out
-        moments.append(now + MINUTE)
-    if standing.state == "probation":
-        moments.append(standing.since + PROBATION_SECONDS)
-    if standing.refused and node.decision:
-        # A bad image can leave thousands of nodes waiting for a place.
-        waited = now - node.decision.at if node.unfit else 0.0
-        moments.append(now + min(max(MINUTE, waited / 2), HOUR / 4))
-    if _enough_failures(standing, verdict) and (
-        standing.out or verdict.streak > 1 or verdict.odds >= WATCH_ODDS
-    ):
-        latest = max(
-            (strike.attempt for strike in verdict.unexplained), key=lambda attempt: attempt.ended or 0.0
-        )
-        age, seconds = now - (latest.ended or 0.0), latest.seconds or 0.0
-        if standing.out or age < max(HOUR, 2 * seconds):
-            # The older the failure, and the longer it took, the less one more second shows.
-            moments.append(now + max(1.0, age / 2, seconds / 4))
-    return min((moment for moment in moments if moment > now), default=inf)

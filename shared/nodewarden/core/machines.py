@@ -6,7 +6,6 @@ Everything here is a minimum or a maximum of event times, so the order of arriva
 from math import inf
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from nodewarden.core.text import shortened
 
@@ -18,7 +17,7 @@ def short_id(instance: str) -> str:
     return shortened(instance, 40)
 
 
-class Instance(Struct, frozen=True, array_like=True):
+class Instance(Struct, frozen=True, array_like=True, gc=False):
     """What has been heard of one instance. Events that name none are filed under the empty id."""
 
     id: str
@@ -53,16 +52,24 @@ class Machine(Struct, frozen=True, array_like=True):
         return instance == short_id(self.instance) if instance else at >= self.named_since
 
 
+_PLAIN_MACHINE = Machine()  # of a name that has had no instance id and no departure
+
+
 def with_sighting(instances: tuple[Instance, ...], sighting: Instance) -> tuple[Instance, ...]:
-    known = next((instance for instance in instances if instance.id == sighting.id), sighting)
-    updated = replace(
-        known,
-        first_task=min(known.first_task, sighting.first_task),
-        last_task=max(known.last_task, sighting.last_task),
-        first_ready=min(known.first_ready, sighting.first_ready),
-        last_ready=max(known.last_ready, sighting.last_ready),
-        gone=max(known.gone, sighting.gone),
+    """The very same tuple if nothing is new."""
+    known = sighting
+    for instance in instances:
+        known = instance if instance.id == sighting.id else known
+    updated = Instance(
+        sighting.id,
+        min(known.first_task, sighting.first_task),
+        max(known.last_task, sighting.last_task),
+        min(known.first_ready, sighting.first_ready),
+        max(known.last_ready, sighting.last_ready),
+        max(known.gone, sighting.gone),
     )
+    if known is not sighting and updated == known:
+        return instances
     others = [instance for instance in instances if instance.id != sighting.id]
     if not others:
         return (updated,)
@@ -71,6 +78,8 @@ def with_sighting(instances: tuple[Instance, ...], sighting: Instance) -> tuple[
 
 
 def current_machine(instances: tuple[Instance, ...]) -> Machine:
+    if len(instances) == 1 and not instances[0].id and instances[0].gone == -inf:
+        return _PLAIN_MACHINE
     unnamed = next((instance for instance in instances if not instance.id), Instance(""))
     named = [instance for instance in instances if instance.id]
     current = max(named, key=lambda instance: (instance.took_the_name, instance.id), default=unnamed)

@@ -1,13 +1,18 @@
 """Applies a move to a node's record: the decision, and the action that it calls for."""
 
+from math import inf
+
 from msgspec.structs import replace
 
 from nodewarden.core.actions import Drain, NodeAction, Reboot, Release, Replace
 from nodewarden.core.decisions import Decision, Evidence
+from nodewarden.core.durations import MINUTE
 from nodewarden.core.life import Move
 from nodewarden.core.node import Node
 from nodewarden.core.policy import Policy
 from nodewarden.core.wording import failed_checks, sentence
+
+_STRAY_SECONDS = 5 * MINUTE  # longer than a function may run
 
 
 def with_move(node: Node, move: Move, evidence: Evidence, policy: Policy, now: float) -> Node:
@@ -45,10 +50,10 @@ def refusal(node: Node) -> Move:
 def with_action_due(node: Node, policy: Policy, now: float) -> Node:
     """Owes the platform a drain or a release wherever it has been told otherwise than the node stands."""
     if node.drained_by_others:
-        return replace(node, drained=False, owed=None)
+        return replace(unconfirmed(node, now), drained=False, owed=None)
     # A pause leaves a drain in place. Going back to observe lifts it.
     wanted = node.standing.out and (policy.acts or (node.drained and policy.mode != "observe"))
-    if wanted != node.drained:
+    if wanted != node.drained or (not (wanted or node.owed) and node.owed_since < node.stray_drain_until):
         return _owing(replace(node, drained=wanted), now)
     if wanted and policy.acts and node.drained_as != _terms(node):
         # Until the first drain is confirmed, the platform may not have it.
@@ -71,10 +76,24 @@ def confirmed(node: Node, done: NodeAction, now: float, refusal: str = "") -> No
             replace(node, refusal=refusal) if done == node.owed else node
         )  # these stay owed, whatever is said
     if done == node.owed:
-        return replace(node, owed=None, refusal=refusal)
+        strays = {Drain: node.stray_release_until, Release: node.stray_drain_until}
+        # It is repeated until nothing that would undo it can still be on its way.
+        is_final = node.owed_since >= strays.get(type(done), -inf)
+        return replace(node, owed=None, refusal=refusal) if is_final else node
     is_stale = isinstance(done, Release) if node.drained else isinstance(done, Drain)
     if is_stale and node.decision and not node.drained_by_others:
         return _owing(without_repair(node), now)
+    return node
+
+
+def unconfirmed(node: Node, now: float) -> Node:
+    """Notes that what is owed is being given up on, or tried again, though the last try may yet land."""
+    if node.owed_since == -inf:
+        return node
+    if isinstance(node.owed, Drain):
+        return replace(node, stray_drain_until=max(node.stray_drain_until, now + _STRAY_SECONDS))
+    if isinstance(node.owed, Release):
+        return replace(node, stray_release_until=max(node.stray_release_until, now + _STRAY_SECONDS))
     return node
 
 
@@ -86,6 +105,7 @@ def _owing(node: Node, now: float, *, renews: bool = False) -> Node:
     """Owes the platform the action that makes it agree with `drained`."""
     assert node.decision
     why, instance = node.decision.why, node.decision.instance
+    node = unconfirmed(node, now)
     if not node.drained:
         reason = f"The pool of {node.name} is now only observed." if node.standing.out else why
         return replace(node, owed=Release(node.pool, node.name, reason, instance), owed_since=now)

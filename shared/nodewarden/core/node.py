@@ -52,7 +52,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
         return self.state in ("held", "quarantined")
 
 
-class Node(Struct, frozen=True, tag="node", omit_defaults=True):
+class Node(Struct, frozen=True, tag="node", omit_defaults=True, gc=False):
     pool: str
     name: str
     attempts: tuple[Attempt, ...] = ()
@@ -73,6 +73,9 @@ class Node(Struct, frozen=True, tag="node", omit_defaults=True):
     owed: Drain | Release | Reboot | Replace | Probe | None = None
     refusal: str = ""  # why the platform would not carry out its latest action
     owed_since: float = -inf
+    # Until when a drain, or a release, that was never confirmed may yet reach the platform.
+    stray_drain_until: float = -inf
+    stray_release_until: float = -inf
     look_at: float = inf
     decision: Decision | None = None
     announced: int = 0  # the number of its latest decision that has been published
@@ -122,10 +125,11 @@ class Node(Struct, frozen=True, tag="node", omit_defaults=True):
 
 def with_reports(node: Node, reports: Sequence[tuple[TaskReport, str]]) -> Node:
     """Each report comes with the instance that it named for this node."""
-    instances, last_success, reported = node.instances, node.last_success, []
+    instances, last_success, heard_at, reported = node.instances, node.last_success, node.heard_at, []
     for report, instance in reports:
         attempt = replace(report.attempt, instance=short_id(instance)) if instance else report.attempt
         reported.append(attempt)
+        heard_at = max(heard_at, report.time)
         # An ending alone shows no machine to be there: tasks are reported dead after their node has gone.
         last_task = -inf if attempt.started is None and attempt.outcome != "succeeded" else attempt.at
         instances = with_sighting(instances, Instance(instance, attempt.at, last_task))
@@ -136,16 +140,21 @@ def with_reports(node: Node, reports: Sequence[tuple[TaskReport, str]]) -> Node:
         node,
         attempts=most_recent(attempts),
         instances=instances,
-        machine=current_machine(instances),
-        heard_at=max(node.heard_at, *(report.time for report, _ in reports)),
+        machine=node.machine if instances is node.instances else current_machine(instances),
+        heard_at=heard_at,
         last_success=last_success,
     )
-    return node if after == node else replace(after, failing_since=_failing_since(after, attempts))
+    if after == node:
+        return node
+    failures = [attempt for attempt in attempts if attempt.outcome == "failed"]
+    if failures or node.failing_since < inf:
+        return replace(after, failing_since=_failing_since(after, failures))
+    return after
 
 
-def _failing_since(node: Node, attempts: Iterable[Attempt]) -> float:
+def _failing_since(node: Node, failures: Iterable[Attempt]) -> float:
     clean_until = max(node.last_success[0], node.machine.booted_after, node.standing.evidence_from)
-    failed_at = [a.at for a in attempts if a.outcome == "failed" and node.machine.ran(a.instance, a.at)]
+    failed_at = [a.at for a in failures if node.machine.ran(a.instance, a.at)]
     if node.failing_since >= node.machine.named_since:
         failed_at.append(node.failing_since)
     return min((at for at in failed_at if at > clean_until), default=inf)

@@ -35,7 +35,7 @@ def decisions_of(call: Invocation, node: Node) -> list[Decision]:
 
 
 def _expect(call: Invocation, pool: str, name: str) -> None:
-    """So that a decision is published even if its handler dies."""
+    """So that a decision is filed and published even if its handler dies."""
     if call.announce:
         call.mark_due(call.now + RETRY_SECONDS, pool, "decision", name)
 
@@ -49,7 +49,9 @@ def announce(call: Invocation, pool: str, name: str) -> None:
         # A name that was forgotten has begun its numbers again, so the latest of each number is the one.
         by_number = {decision.number: decision for decision in decisions_of(call, node)}
         skipped = [by_number[n] for n in range(node.announced + 1, node.decisions) if n in by_number]
-    if all(map(call.announce, [*skipped, node.decision])):
+    # A listing may not show the newest rows yet. Later, what is missing has expired.
+    is_whole = node.announced + len(skipped) + 1 == node.decisions or call.now > node.decision.at + HOUR
+    if is_whole and all(map(call.announce, [*skipped, node.decision])):
         call.update_node(pool, name, lambda now: replace(now, announced=max(now.announced, node.decisions)))
     else:
         _expect(call, pool, name)

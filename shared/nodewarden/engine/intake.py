@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from nodewarden.core.attempts import Attempt, merge
 from nodewarden.core.durations import DAY
 from nodewarden.core.events import NodeChecked, NodeEvent, NodeGone, NodeReady, TaskReport
-from nodewarden.core.life import needs_a_look
+from nodewarden.core.looks import look_after_change
 from nodewarden.core.machines import short_id
 from nodewarden.core.node import Node, with_event, with_reports
 from nodewarden.core.pool import MAX_LAG, Listed, with_lag
@@ -70,8 +70,10 @@ class Intake:
             if isinstance(event, NodeEvent):
                 events_by_node[event.node].append(event)
         suspects = {name for r in failures if r.attempt.key not in everywhere for name, _ in r.nodes}
-        for name in [*{**events_by_node, **reports_by_node}]:
-            self._file_node(name, events_by_node[name], reports_by_node[name], struck=name in suspects)
+        for name in {**events_by_node, **reports_by_node}:
+            self._file_node(
+                name, events_by_node.get(name, ()), reports_by_node.get(name, ()), struck=name in suspects
+            )
         return list(self.to_review)
 
     def _unless_silenced(self, event: TaskReport | NodeEvent) -> TaskReport | NodeEvent:
@@ -89,8 +91,10 @@ class Intake:
 
     def _known(self, report: TaskReport) -> Attempt | None:
         task, number = report.attempt.key
-        attempts = self.call.node(self.pool, report.nodes[0][0]).attempts
-        return next((known for known in attempts if known.task == task and known.number == number), None)
+        for known in reversed(self.call.node(self.pool, report.nodes[0][0]).attempts):
+            if known.task == task and known.number == number:
+                return known
+        return None
 
     def _completed(self, report: TaskReport) -> TaskReport:
         """With what earlier reports of the attempt said and this one leaves out, such as its start."""
@@ -129,10 +133,14 @@ class Intake:
         by_task: dict[str, list[TaskReport]] = defaultdict(list)
         for report in reports:
             by_task[report.attempt.task].append(report)
+        # Most tasks run once and succeed. They need no record.
+        notable = {
+            r.attempt.task
+            for r in reports
+            if r.attempt.number > 1 or r.attempt.outcome in ("failed", "excused")
+        }
         for name, of_task in by_task.items():
-            # Most tasks run once and succeed. They need no record.
-            notable = any(r.attempt.number > 1 or r.attempt.outcome in ("failed", "excused") for r in of_task)
-            if not notable and not self._task(name).runs:
+            if name not in notable and not self.ledger.get(keys.task(self.pool, name), Task):
                 continue
             runs = [as_run(report.attempt, [node for node, _ in report.nodes]) for report in of_task]
             change = partial(with_runs, reports=runs, rerunnable=all(r.rerunnable for r in of_task))
@@ -164,28 +172,34 @@ class Intake:
         *,
         struck: bool,
     ) -> None:
+        call = self.call
+
         def change(before: Node) -> Node:
             node = with_reports(before, reports) if reports else before
             for event in events:
                 node = with_event(node, event)
-            if node == before:
+            if node is before or (events and node == before):
                 return before
             self._list(before, node)
-            boots.note_failed_checks(self.call, before, node)
-            return (
-                replace(node, look_at=min(node.look_at, self.call.now))
-                if needs_a_look(node, struck)
-                else node
-            )
+            if events:
+                boots.note_failed_checks(call, before, node)
+            look_at = look_after_change(node, struck, call.now)
+            return replace(node, look_at=look_at) if look_at < node.look_at else node
 
-        before, after = self.call.update_node(self.pool, name, change)
-        if after.look_at <= self.call.now:
+        before, after = call.update_node(self.pool, name, change)
+        if after.machine.present != before.machine.present or any(
+            isinstance(e, NodeReady | NodeGone) for e in events
+        ):
+            self._mend_membership(name)
+        if after.look_at <= call.now:
             self.to_review[name] = None
-        has_now_passed = after.fitness.has_passed(after.machine) and not before.fitness.has_passed(
-            after.machine
+        machine = after.machine
+        has_now_passed = events and after.fitness.has_passed(machine) > before.fitness.has_passed(machine)
+        has_now_worked = (
+            after.last_success != before.last_success and after.worked_at > before.worked_at == -inf
         )
-        if has_now_passed or after.worked_at > before.worked_at == -inf:
-            incidents.note_sound_node(self.call, after)
+        if has_now_passed or has_now_worked:
+            incidents.note_sound_node(call, after)
 
     def _list(self, before: Node, after: Node) -> None:
         """Keeps the pool's lists true, at the cost of one write per node and day."""
@@ -203,3 +217,14 @@ class Intake:
                 Listed(after.name, gone=True),
                 self.call.now + DAY,
             )
+
+    def _mend_membership(self, name: str) -> None:
+        """The list is written before the node, so a handler that lost a race may have left it wrong."""
+        member = keys.listed(keys.members(self.pool), name)
+        is_listed = self.ledger.get(member, Listed, fresh=True) is not None
+        if (is_present := self.call.node(self.pool, name, fresh=True).machine.present) == is_listed:
+            return
+        if is_present:
+            self.ledger.add(member, Listed(name), self.call.forget_at(self.pool) + DAY)
+        else:
+            self.ledger.remove(member)

@@ -29,6 +29,8 @@ RETRY_SECONDS = MINUTE  # an action that is still owed after this long has faile
 ATTEMPTS_KEPT_SECONDS = 2 * DAY  # the day for which a failure counts, and the longest quarantine
 DECISIONS_KEPT_SECONDS = 90 * DAY
 
+_NO_PLACES = Budget()
+
 _log = logging.getLogger(__name__)
 
 
@@ -60,7 +62,7 @@ class Invocation:
         return self.ledger.get(keys.pool(name), Pool) or Pool(name)
 
     def budget(self, pool: str, *, fresh: bool = False) -> Budget:
-        return self.ledger.get(keys.budget(pool), Budget, fresh=fresh) or Budget()
+        return self.ledger.get(keys.budget(pool), Budget, fresh=fresh) or _NO_PLACES
 
     def node(self, pool: str, name: str, *, fresh: bool = False) -> Node:
         return self.ledger.get(keys.node(pool, name), Node, fresh=fresh) or Node(pool, name)
@@ -100,7 +102,8 @@ class Invocation:
             return after
 
         # However long the engine has been stopped, the record of a drain must be there to lift it.
-        expires_at = inf if self.budget(pool).place_of(name) else self.forget_at(pool)
+        budget = self.budget(pool)
+        expires_at = inf if budget.places and budget.place_of(name) else self.forget_at(pool)
         return self.ledger.update(keys.node(pool, name), Node(pool, name), with_marker, expires_at)
 
     def mark_due(self, at: float, pool: str, kind: DueKind, name: str) -> None:

@@ -33,6 +33,7 @@ def free_if_unused(call: Invocation, pool: str, name: str) -> None:
         node = call.node(pool, name, fresh=True)
         # Until the decision that it was taken for is written, the place belongs to the handler that took it.
         pending = node.decisions < place.decision and call.now < place.leased_at + LEASE_SECONDS
-        return budget if pending or node.standing.out or node.drained or node.owed else without(budget, name)
+        may_be_drained = node.drained or node.owed or call.now < node.stray_drain_until
+        return budget if pending or node.standing.out or may_be_drained else without(budget, name)
 
     call.ledger.update(keys.budget(pool), Budget(), change, inf)

@@ -6,9 +6,9 @@ from math import inf
 
 from msgspec.structs import replace
 
-from nodewarden.core import life, moves
+from nodewarden.core import life, looks, moves
 from nodewarden.core.actions import NodeAction
-from nodewarden.core.budget import CERTAIN, Budget, Place, displaced_by, weakest_first
+from nodewarden.core.budget import CERTAIN, Place, displaced_by, weakest_first
 from nodewarden.core.case import evidence, failures_of
 from nodewarden.core.judge import Verdict, judge
 from nodewarden.core.life import Move
@@ -23,7 +23,7 @@ class Reviews:
     def __init__(self, call: Invocation, cases: Cases, pool: str) -> None:
         self.call, self.cases, self.pool = call, cases, pool
         self.policy = call.policy(pool)
-        self._verdicts: dict[str, tuple[tuple[Node, Budget], Verdict]] = {}
+        self._verdicts: dict[str, tuple[object, Verdict]] = {}
 
     def review_all(self, names: Sequence[str]) -> None:
         """Those that are out first, as they may free a place. Then the likeliest suspect first."""
@@ -39,6 +39,11 @@ class Reviews:
 
         def decide(node: Node) -> Node:
             nonlocal verdict, guilty
+            if node.decision and node.decision.at > self.call.now:
+                # This handler has been overtaken, and would judge by what was known before that decision.
+                return replace(
+                    node, look_at=node.look_at if node.look_at > self.call.now else node.decision.at
+                )
             verdict = self._judge(node)
             move = life.next_move(node, verdict, self.policy, self.call.now)
             guilty = move is not None and move.kind == "quarantine"
@@ -50,11 +55,14 @@ class Reviews:
             elif node.standing.refused:
                 node = replace(node, standing=replace(node.standing, refused=False))
             node = self._moved(node, move or repairs.next_repair(self.call, node), verdict)
-            look_at = min(life.next_look(node, verdict, self.call.now), repairs.next_look(self.call, node))
-            return replace(node, look_at=look_at)
+            look_at = min(looks.next_look(node, verdict, self.call.now), repairs.next_look(self.call, node))
+            # What has happened since this handler began is not yet evidence.
+            return replace(
+                node, look_at=min(look_at, node.heard_at) if node.heard_at > self.call.now else look_at
+            )
 
         before, node = self._commit(name, decide)
-        if life.is_time_to_test(node, verdict, self.call.now):
+        if looks.is_time_to_test(node, verdict, self.call.now):
             reruns.rerun_tests(self.call, node, verdict)
         convicted = node.state == "quarantined" and not node.standing.by_hand
         if convicted or (guilty and node.unfit):
@@ -85,7 +93,9 @@ class Reviews:
             self._give_way(place.node, "The pool has shrunk, and its budget with it.")
 
     def _judge(self, node: Node) -> Verdict:
-        facts = node, self.call.budget(self.pool)
+        # A lost race is most often to someone who changed nothing that the judge goes by.
+        others = {(p.node, p.quarantined) for p in self.call.budget(self.pool).places if p.node != node.name}
+        facts = node.attempts, node.machine, node.standing, node.evidence_from, others
         known = self._verdicts.get(node.name)
         if known is None or known[0] != facts:
             known = facts, judge(self.cases.gather(node, failures_of(evidence(node, self.call.now))))
@@ -122,11 +132,9 @@ class Reviews:
 
         def with_claim(before: Node) -> Node:
             node = repairs.rechecked(self.call, change(before))
-            return (
-                replace(node, owed_since=now)
-                if node.owed and now >= node.owed_since + RETRY_SECONDS
-                else node
-            )
+            if node.owed and now >= node.owed_since + RETRY_SECONDS:
+                return replace(moves.unconfirmed(node, now), owed_since=now)
+            return node
 
         before, node = self.call.update_node(self.pool, name, with_claim)
         decision = node.decision if node.decision != before.decision else None

@@ -26,6 +26,7 @@ def visit(call: Invocation, cases: Cases, markers: Sequence[Due]) -> None:
         if marker.kind == "task":
             reruns.retry(call, marker.pool, marker.name)
         elif marker.kind == "decision":
+            announcements.file(call, call.node(marker.pool, marker.name).decision)
             announcements.announce(call, marker.pool, marker.name)
         elif call.node(marker.pool, marker.name).look_at <= call.now:
             nodes.setdefault(marker.pool, {})[marker.name] = None

@@ -60,6 +60,8 @@ def _nodes(value: object) -> tuple[tuple[str, str], ...]:
     if not isinstance(value, list) or not 0 < len(value) <= MAX_NODES_PER_TASK:
         raise ValueError(f"must be a list of 1 to {MAX_NODES_PER_TASK} nodes")
     try:
+        if len(value) == 1 and isinstance(value[0], str):
+            return ((checked_name(value[0]), ""),)
         return tuple(
             dict(
                 (checked_name(node.get("name")), instance_id(node.get("instance")))

@@ -23,18 +23,20 @@ def _text(value: object) -> str:
 
 def checked_name(value: object, max_bytes: int = MAX_NAME_BYTES) -> str:
     """A name goes back to the platform as it came, so one that cannot be kept whole is refused."""
-    name = _text(value)
+    name = value if isinstance(value, str) else _text(value)
     if not name:
         raise ValueError("must not be empty")
     if not name.isprintable():
         raise ValueError("must hold no control characters")
-    if len(name.encode()) > max_bytes:
+    if 4 * len(name) > max_bytes and len(name.encode()) > max_bytes:
         raise ValueError(f"must be at most {max_bytes} bytes long")
     return name
 
 
 def tag(value: object) -> str:
     """A tag is only compared and shown, so any text will do."""
+    if isinstance(value, str) and len(value) <= 20 and value.isprintable():
+        return value
     text = "" if value is None else _text(value)
     return shortened(text if text.isprintable() else text.encode("unicode_escape").decode(), 80)
 

@@ -33,10 +33,12 @@ def pool(name: str) -> Key:
     return POOLS, part(name)
 
 
+@lru_cache(maxsize=256)
 def budget(pool: str) -> Key:
     return f"budget|{part(pool)}", "budget"
 
 
+@lru_cache(maxsize=1 << 15)
 def node(pool: str, name: str) -> Key:
     # A partition each: a partition takes only so many writes a second.
     return f"node|{part(pool)}|{part(name)}", "node"
@@ -56,6 +58,7 @@ def listed(partition: str, name: str) -> Key:
     return partition, part(name)
 
 
+@lru_cache(maxsize=1 << 12)
 def samples(pool: str, level: Level, subject: str) -> str:
     return f"{level}|{part(pool)}|{part(subject)}"
 

@@ -1,0 +1,134 @@
+"""What a task costs the store: requests of the real clients, then capacity units and hot keys at full size."""
+
+import argparse
+import json
+import os
+from collections import Counter
+from math import ceil
+from unittest.mock import patch
+
+from benchmarks.loads import as_batches, everyday, google
+from nodewarden.deployment.handlers import Handlers
+from nodewarden.services.connect import connect
+from nodewarden.settings import read_settings
+from nodewarden.sources.fields import moment
+from nodewarden.stores.memory import MemoryStore
+from nodewarden.stores.records import encode
+from tests.aws.rights import recording
+from tests.aws.stack import create_stack
+from tests.azure.stack import azure_stack
+from tests.deployment.cloud import Deployment
+from tests.peers.moto import running_moto
+
+_ITEM_BYTES = 120  # the keys, the version, the expiry and the attributes' names
+
+
+class MeteredStore(MemoryStore):
+    """Counts as DynamoDB bills: a unit for each kilobyte written, and for each four read consistently."""
+
+    def __init__(self, clock):
+        super().__init__()
+        self.clock, self.totals, self.by_second, self.sizes = clock, Counter(), Counter(), {}
+
+    def get(self, key):
+        self._count("reads", key[0], ceil(self.sizes.get(key, 1) / 4096))
+        return MemoryStore.get(self, key)
+
+    def page(self, partition, after, limit):
+        page = super().page(partition, after, limit)
+        self._count(
+            "reads", partition, ceil((sum(self.sizes[partition, row.row] for row in page) or 1) / 4096)
+        )
+        return page
+
+    def put(self, key, record, *rest):
+        size = len(encode(record)) + _ITEM_BYTES
+        self._count("writes", key[0], ceil(size / 1024))
+        version = super().put(key, record, *rest)
+        self.sizes[key] = size
+        return version
+
+    def delete(self, key, expected):
+        self._count("writes", key[0], 1)
+        super().delete(key, expected)
+
+    def _count(self, kind, partition, units):
+        self.totals.update({kind: 1, f"{kind} units": units})
+        self.by_second[kind, partition, int(self.clock())] += units
+
+
+def play(runs, batch_size, take, set_clock):
+    """As a queue would deliver them, with no sweep. Returns the number of tasks."""
+    events = [event for batch in as_batches(runs) for event in batch if "task" in event["data"]]
+    events.sort(key=lambda event: event["time"])
+    for first in range(0, len(events), batch_size):
+        batch = events[first : first + batch_size]
+        set_clock(moment(batch[-1]["time"]) + 0.2)
+        assert not take({str(n): json.dumps(event) for n, event in enumerate(batch)}).retry
+    return sum(event["type"].endswith("started") for event in events)
+
+
+def on_cloud(text, batch_size):
+    settings, now = read_settings(text, "the settings"), []
+    handlers = Handlers(settings, connect(settings), lambda: now[-1])
+    return play(everyday(100, 400, seconds=60), batch_size, handlers.take, now.append)
+
+
+def show(name, tasks, writes, reads, more=""):
+    print(f"{name:44} {writes / tasks:5.2f} writes {reads / tasks:5.1f} reads {more}")
+
+
+def real_clients():
+    with running_moto() as url, patch.dict(os.environ, AWS_ENDPOINT_URL=url):
+        for batch_size in (1, 100):
+            text = create_stack()
+            with recording() as calls:
+                tasks = on_cloud(text, batch_size)
+            made = Counter(call.action.removeprefix("dynamodb:") for call in calls)
+            writes, reads = made["PutItem"] + made["DeleteItem"], made["GetItem"] + made["Query"]
+            show(f"DynamoDB, 100 nodes, batches of {batch_size}", tasks, writes, reads)
+    with azure_stack() as stack:
+        tasks = on_cloud(stack.settings, 1)
+        methods = Counter(call.method for call in stack.calls if call.service == "table")
+        show("Tables, 100 nodes, batches of 1", tasks, methods.total() - methods["GET"], methods["GET"])
+
+
+def metered(name, runs, batch_size=1):
+    deployment = Deployment(mode="observe")
+    store = deployment.store = MeteredStore(lambda: deployment.now)
+    tasks = play(runs, batch_size, deployment.handlers.take, lambda at: setattr(deployment, "now", at))
+    units = ", ".join(f"{store.totals[f'{kind} units'] / tasks:.1f}" for kind in ("writes", "reads"))
+    peaks = [
+        max((n, key[1]) for key, n in store.by_second.items() if key[0] == kind)
+        for kind in ("writes", "reads")
+    ]
+    hottest = ", ".join(f"{n} in {partition.partition('|')[0]}" for n, partition in peaks)
+    show(
+        name,
+        tasks,
+        store.totals["writes"],
+        store.totals["reads"],
+        f"(units: {units}; peak a second: {hottest})",
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.traffic", description=__doc__)
+    parser.add_argument("--google", metavar="FILE", help="task_events of Google's 2011 trace, gzipped")
+    parser.add_argument("--in-memory", action="store_true", help="leave out the real clients")
+    options = parser.parse_args()
+    print("For each task:")
+    if not options.in_memory:
+        real_clients()
+    metered("100 nodes, as above", everyday(100, 400, seconds=60))
+    metered("1,000 nodes, 40 tasks each", everyday(1_000, 40_000))
+    metered("the same in batches of 100", everyday(1_000, 40_000), 100)
+    metered("10,000 nodes, 2 tasks each", everyday(10_000, 20_000))
+    metered("one array of 10,000, started in 10 s", everyday(10_000, 10_000, 10_000, seconds=100))
+    metered("3 nodes, a job at a time", everyday(3, 600, array_size=1, seconds=3600))
+    if options.google:
+        metered("Google's trace", google(options.google))
+
+
+if __name__ == "__main__":
+    main()

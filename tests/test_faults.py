@@ -1,0 +1,110 @@
+"""A quick, fixed sample of the fault simulator, and proof that it notices when a guard is missing."""
+
+from collections import Counter
+from math import inf
+
+import pytest
+
+from benchmarks.faults.__main__ import outcome
+from benchmarks.faults.chaos import RATES, SIDE_EFFECTS
+from nodewarden.core import budget, repairs
+from nodewarden.engine import invocation
+from nodewarden.stores.memory import MemoryStore
+
+SAMPLE = range(80)
+
+
+def test_no_promise_is_broken_and_every_fault_fires():
+    fired = Counter()
+    for seed in SAMPLE:
+        faults, broken = outcome(seed)
+        assert not broken, f"{broken}: python -m benchmarks.faults --replay {seed}"
+        fired += faults
+    assert set(fired) == {*RATES, *SIDE_EFFECTS}
+
+
+def test_a_seed_replays_the_same():
+    assert outcome(7) == outcome(7) != outcome(8)
+
+
+def overwrite(store, key, record, expected, expires_at, put=MemoryStore.put):
+    known = store.get(key)
+    return put(store, key, record, known.version if known else None, expires_at)
+
+
+def perform_unasked(call, action):
+    try:
+        return invocation.Confirmation(call.now, action) if call._platform.perform(action) else None
+    except invocation.ActionFailed:
+        return None
+
+
+def with_any_repair(known, node, policy, now):
+    return repairs.Repairs((*known.recent, (now, node.pool, node.name, node.decisions + 1)))
+
+
+# Each guard: where it is, what stands in for it, and the promise that is then broken.
+GUARDS = {
+    "the budget": (
+        "engine.places.with_place",
+        lambda b, p, _: budget.with_place(b, p, 99),
+        "the budget holds",
+    ),
+    "conditional writes": ("stores.memory.MemoryStore.put", overwrite, ""),
+    "the mode": (
+        "core.policy.Policy.acts",
+        property(lambda policy: not policy.paused),
+        "observe changes nothing",
+    ),
+    "repair mode": (
+        "core.policy.Policy.repairs",
+        property(lambda policy: policy.acts),
+        "only repair mode destroys",
+    ),
+    "the pause, for what is owed": (
+        "engine.invocation.Invocation.perform",
+        perform_unasked,
+        "a pause stops all but releases",
+    ),
+    "the hourly limit": ("core.repairs.with_repair", with_any_repair, "repairs have an hourly limit"),
+    "one rerun": ("engine.reruns.may_rerun", lambda task, _: task.rerunnable, "a task is rerun once"),
+    "no rerun without leave": (
+        "engine.reruns.may_rerun",
+        lambda task, _: not task.rerun,
+        "only what may be rerun is",
+    ),
+    "the machine's identity": ("core.machines.Machine.ran", lambda *_: True, ""),
+    "an operator's resume": (
+        "core.node.Node.evidence_from",
+        property(lambda node: node.standing.evidence_from),
+        "",
+    ),
+    "could not check": (
+        "core.node.Node.unfit",
+        property(lambda node: node.fitness.latest),
+        "could not check is not failed",
+    ),
+    "stray actions": ("core.moves.unconfirmed", lambda node, _: node, ""),
+    "retries": ("engine.review.RETRY_SECONDS", inf, ""),
+    "due markers": ("engine.invocation.Invocation.mark_due", lambda *_: None, ""),
+    "freeing places": ("engine.places.free_if_unused", lambda *_: None, ""),
+    "publishing after a crash": (
+        "engine.announcements._expect",
+        lambda *_: None,
+        "every decision is filed and published",
+    ),
+}
+# Where to start looking, for a guard that is rarely needed. Any seed would do, given time.
+FIRST_SEEDS = {}
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_the_simulator_notices_when_a_guard_is_removed(guard, monkeypatch):
+    where, stand_in, promise = GUARDS[guard]
+    with monkeypatch.context() as patched:
+        patched.setattr(f"nodewarden.{where}", stand_in)
+        first = FIRST_SEEDS.get(guard, 0)
+        found = ((seed, broken) for seed in range(first, first + 2000) if (broken := outcome(seed)[1]))
+        seed, broken = next((seed, broken) for seed, broken in found if promise in ("", broken))
+    print(guard, seed, broken)
+    assert outcome(seed)[1] == ""
