@@ -8,6 +8,7 @@ from msgspec import Struct
 from nodewarden.core.incidents import Incident
 from nodewarden.core.pulls import Pull
 from nodewarden.report.counts import Counts
+from nodewarden.report.grid import NodeKey
 
 RerunFate = Literal["succeeded", "failed", "running", "waiting", "refused"]
 
@@ -30,6 +31,8 @@ class Account(Struct, frozen=True, kw_only=True):
     pulls: list[Pull]
     incidents: list[Incident]
     acts: bool = False  # some pool is in a mode that drains nodes
+    silent_since: float | None = None  # no pool has been heard from for long: idle, or a broken feed
+    undrained: frozenset[NodeKey] = frozenset()  # their drain is still owed
     reruns: Counter[RerunFate] | None = None
     coverage: Coverage | None = None
 

@@ -14,6 +14,7 @@ class Share(NamedTuple):
     failed: int
     length: float  # of its bar, as a percentage of the longest
     ended: int = 0  # all of its attempts, where successes are known
+    nodes: int = 0  # that have the image, where successes are not known
     cause: Cause | None = None
     is_named: bool = True
 
@@ -21,10 +22,11 @@ class Share(NamedTuple):
 def breakdowns_of(account: Account) -> dict[str, list[Share]]:
     counts, has_successes = account.counts, account.coverage is None
     causes = _shares(counts.causes, with_ended=False)
+    images = _shares(counts.images, with_ended=has_successes)
     return {
         "cause": [share._replace(cause=counts.known_causes.get(share.name)) for share in causes],
         "owner": _shares(counts.owners, with_ended=has_successes),
-        "image": _shares(counts.images, with_ended=has_successes),
+        "image": [s._replace(nodes=counts.nodes_by_image[s.name]) if s.is_named else s for s in images],
     }
 
 

@@ -36,6 +36,7 @@ class Counts:
         self.outcomes: Counter[str] = Counter()
         self.while_out: Counter[str] = Counter()  # began on a node that a decision would have had out
         self.images, self.owners, self.causes = Breakdown(), Breakdown(), Breakdown()
+        self.nodes_by_image: Counter[str] = Counter()  # where successes are unknown, it gives the scale
         self.known_causes: dict[str, Cause] = {}
         self.classify = lru_cache(maxsize=1024)(partial(classify, extra=causes))
         self._unenforced: dict[NodeKey, list[tuple[float, float]]] = defaultdict(list)

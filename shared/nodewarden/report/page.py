@@ -16,7 +16,7 @@ from nodewarden.report import summary, times
 from nodewarden.report.account import Account
 from nodewarden.report.breakdowns import breakdowns_of
 from nodewarden.report.timeline import Timeline
-from nodewarden.report.verdicts import verdicts_of
+from nodewarden.report.verdicts import count_culprits, verdicts_of
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _MOST_VERDICTS = 100
@@ -44,6 +44,7 @@ def render(account: Account) -> str:
             headline=summary.headline(account),
             figures=summary.figures(account),
             timeline=None if is_empty else Timeline(account, verdicts),
+            culprits=count_culprits(verdicts),
             verdicts=verdicts[:_MOST_VERDICTS],
             more_verdicts=max(0, len(verdicts) - _MOST_VERDICTS),
             incidents=incidents[:_MOST_INCIDENTS],
@@ -59,7 +60,6 @@ def _environment() -> Environment:
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_visible,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {

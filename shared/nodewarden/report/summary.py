@@ -1,5 +1,6 @@
 """The answer, and the few figures that stand beside it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -42,7 +43,8 @@ def headline(account: Account) -> str:
         return f"{text}, and {observed:,} more would have been" if observed else text
     if observed:
         return f"{observed:,} of {counted(account.nodes, 'node')} would have been quarantined"
-    if refused := {(d.pool, d.node) for d in account.counts.decisions if d.kind == "refused"}:
+    recent = (d for d in account.counts.decisions if d.at >= account.started_at)
+    if refused := {(d.pool, d.node) for d in recent if d.kind == "refused"}:
         return f"The budget had no room for {counted(len(refused), 'suspect node')}"
     if held := sum(pull.released_at is None for pull in account.pulls):
         verb = "would be" if only_observed(account) else "is" if held == 1 else "are"
@@ -68,10 +70,10 @@ def _figures(account: Account) -> Iterator[Figure]:
         yield Figure(f"{counts.while_out['failed']:,}", "Jobs it could have saved", note)
 
     pulls = [pull for pull in account.pulls if pull.gravest.enforced != observed]
-    holds = [pull for pull in pulls if pull.gravest.kind == "hold"]
-    note = f"in {counted(len(pulls) - len(holds), 'quarantine')} and {counted(len(holds), 'hold')}"
-    name = "Node-hours it would have spent" if observed else "Node-hours spent"
-    yield Figure(_rounded(_hours(account, pulls)), name, note if pulls else "no node was out")
+    kinds = Counter(pull.gravest.kind for pull in pulls)
+    note = " and ".join(counted(kinds[kind], kind) for kind in sorted(kinds, reverse=True))
+    name = "Node-hours it would cost" if observed else "Node-hours spent"
+    yield Figure(_rounded(_hours(account, pulls)), name, note or "no node was out")
 
     failed, note = counts.outcomes["failed"], f"on {counted(len(counts.grid.rows), 'node')}"
     if not account.coverage:
@@ -82,7 +84,9 @@ def _figures(account: Account) -> Iterator[Figure]:
 
     fleet = sum(incident.is_fleet for incident in account.incidents)
     still_open = sum(incident.closed_at is None for incident in account.incidents)
-    note = f"{fleet:,} of the fleet; {still_open:,} still open" if account.incidents else "no shared cause"
+    note = (
+        f"{fleet or 'none'} fleet-wide, {still_open or 'none'} open" if account.incidents else "none opened"
+    )
     yield Figure(f"{len(account.incidents):,}", "Incidents", note)
 
 

@@ -6,7 +6,10 @@ from hashlib import blake2b
 from math import inf
 from typing import NamedTuple
 
+from nodewarden.core.actions import Drain
 from nodewarden.core.attempts import Attempt, merge
+from nodewarden.core.durations import HOUR
+from nodewarden.core.node import Node
 from nodewarden.core.pulls import pulls_of
 from nodewarden.core.tasks import Task, Victim
 from nodewarden.engine.invocation import ATTEMPTS_KEPT_SECONDS
@@ -15,6 +18,8 @@ from nodewarden.report.account import Account, Coverage, RerunFate
 from nodewarden.report.counts import Counts
 from nodewarden.report.grid import NodeKey
 from nodewarden.stores import keys
+
+_SILENCE_SECONDS = HOUR
 
 
 class Limits(NamedTuple):
@@ -51,12 +56,14 @@ def survey(reports: Reports, pools: Sequence[str], seconds: float, limits: Limit
         reading.read(node)
     reruns, tasks_unread = reading.follow({(p.first.pool, p.first.node) for p in pulls if p.gravest.enforced})
     counts.nodes.update(chosen)
+    counts.nodes_by_image.update(reading.images)
     for failure in reading.failures.values():
         counts.ended(failure.attempt, failure.nodes, failure.image)
 
-    times = [counts.grid.first, *(p.first.at for p in pulls), *(i.opened_at for i in incidents)]
+    times = [reading.first_at, *(d.at for d in counts.decisions), *(i.opened_at for i in incidents)]
+    heard_at = max((reports.call.pool(pool).heard_at for pool in pools), default=-inf)
     return Account(
-        started_at=since if min(times) == inf else min(now, max(since, min(reading.first_at, *times))),
+        started_at=since if min(times) == inf else min(now, max(since, min(times))),
         ended_at=now,
         pools=list(pools),
         nodes=len(known),
@@ -64,9 +71,15 @@ def survey(reports: Reports, pools: Sequence[str], seconds: float, limits: Limit
         pulls=pulls,
         incidents=incidents,
         acts=any(reports.call.policy(pool).mode != "observe" for pool in pools),
+        silent_since=heard_at if -inf < heard_at < now - _SILENCE_SECONDS else None,
+        undrained=frozenset((node.pool, node.name) for node in reports.nodes() if _is_undrained(node.record)),
         reruns=reruns,
         coverage=Coverage(kept_from, len(chosen), reading.nodes_cut_short, tasks_unread),
     )
+
+
+def _is_undrained(node: Node | None) -> bool:
+    return node is not None and isinstance(node.owed, Drain) and not node.owed.renews
 
 
 def _chosen(suspects: Sequence[NodeKey], known: Iterable[NodeKey], most: int) -> list[NodeKey]:
@@ -87,6 +100,7 @@ class _Reading:
     def __init__(self, reports: Reports, limits: Limits, since: float) -> None:
         self.call, self.limits, self.since = reports.call, limits, since
         self.failures: dict[tuple[str, str, int], _Failure] = {}
+        self.images: Counter[str] = Counter()
         self.first_at = inf
         self.nodes_cut_short = 0
 
@@ -94,9 +108,9 @@ class _Reading:
         most = self.limits.failures_per_node
         victims = self.call.ledger.page(keys.victims(*key), Victim, "", most + 1)
         self.nodes_cut_short += len(victims) > most
-        if not victims:
-            return
         node = self.call.node(*key)
+        image = dict(node.labels).get("image", "")
+        self.images[image] += 1
         latest = {attempt.key: attempt for attempt in node.attempts}
         for _, victim in victims[:most]:
             # The node's record may have had the error text since, or word that it was no failure.
@@ -105,8 +119,7 @@ class _Reading:
                 continue
             self.first_at = min(self.first_at, attempt.at)
             is_its_own = node.machine.ran(attempt.instance, attempt.at) or not node.machine.present
-            image = dict(node.labels).get("image", "") if is_its_own else ""
-            failure = _Failure(attempt, [], image, victim.settled)
+            failure = _Failure(attempt, [], image if is_its_own else "", victim.settled)
             self.failures.setdefault((node.pool, *attempt.key), failure).nodes.append(key)
 
     def follow(self, pulled: set[NodeKey]) -> tuple[Counter[RerunFate], int]:

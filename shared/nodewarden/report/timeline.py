@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from math import ceil
 from typing import NamedTuple
@@ -15,11 +15,11 @@ from nodewarden.report.account import Account
 from nodewarden.report.grid import NodeKey
 from nodewarden.report.verdicts import Verdict
 
-_SUSPECT_ROWS = 24
+_SUSPECT_ROWS = 16
 _PLAIN_ROWS = 24  # more nodes than this are folded
 _WORST_ROWS = 6
 _FOLDED_ROWS = 12
-_SPANS_PER_ROW = 40
+_MARK_WIDTH = 1.0  # as a percentage of the chart's
 _BAR_HEIGHT = 100
 
 
@@ -55,7 +55,7 @@ class Timeline:
         self.expired = self._x(kept_from) if kept_from > account.started_at else 0.0
         self.peak = max(self._grid.totals.values(), default=0)
         self.bars = "".join(map(self._bar, sorted(self._grid.totals)))
-        self.incidents = [self._incident_span(incident) for incident in _most_telling(account.incidents)]
+        self.incidents = _thinned(map(self._incident_span, account.incidents))
 
         most = max((max(row.values()) for row in self._grid.rows.values()), default=1)
         step = max(2, ceil(most ** (1 / 3)))
@@ -79,9 +79,9 @@ class Timeline:
             for node, of_node in list(places.items())[:_SUSPECT_ROWS]
         ]
         if unshown := list(places)[_SUSPECT_ROWS:]:
-            spans = [span for node in unshown for span in self._spans(verdicts[places[node][0]])]
+            spans = [span for node in unshown for p in places[node] for span in self._spans(verdicts[p])]
             suspects.append(self._row(unshown, spans)._replace(name=f"{len(unshown):,} more"))
-        groups = [("Under suspicion", suspects)]
+        groups = [("With a verdict", suspects)]
         others = sorted(self._account.counts.nodes.difference(places), key=_in_natural_order)
         title = "The other nodes" if suspects else "Nodes"
         if len(others) <= _PLAIN_ROWS:
@@ -93,7 +93,7 @@ class Timeline:
         size = ceil(len(rest) / _FOLDED_ROWS)
         return [
             *groups,
-            ("Most failures, and not under suspicion", [self._row([node]) for node in worst]),
+            ("Most failures, but no verdict", [self._row([node]) for node in worst]),
             (
                 f"{counted(len(rest), 'other node')}, up to {size:,} in a row",
                 [self._row(rest[at : at + size]) for at in range(0, len(rest), size)],
@@ -107,7 +107,7 @@ class Timeline:
         shades = {column: bisect_right(self._steps, count / len(nodes)) for column, count in cells.items()}
         pool, name = nodes[0]
         name = f"{name} ({pool})" if len(self._account.pools) > 1 else name
-        return Row(name, cells.total(), self._paths(shades), [*spans[:_SPANS_PER_ROW]], verdict, len(nodes))
+        return Row(name, cells.total(), self._paths(shades), _thinned(spans), verdict, len(nodes))
 
     def _paths(self, shades: Mapping[int, int]) -> list[tuple[int, str]]:
         """Neighbours of one shade make one rectangle."""
@@ -149,9 +149,10 @@ class Timeline:
         return round(min(100.0, max(0.0, 100 * (at - self._start) / self._seconds)), 2)
 
 
-def _most_telling(incidents: Sequence[Incident]) -> list[Incident]:
-    """Those of the fleet come last, so that they are drawn on top."""
-    return sorted(incidents, key=lambda incident: (incident.is_fleet, incident.opened_at))[-200:]
+def _thinned(spans: Iterable[Span]) -> list[Span]:
+    """Of those that would be drawn on one another, the longest. The graver kinds are drawn last."""
+    kept = {(s.kind, s.x // _MARK_WIDTH): s for s in sorted(spans, key=lambda span: span.width)}
+    return sorted(kept.values(), key=lambda span: (span.kind not in ("quiet", "hold"), span.x))
 
 
 def _between(least: int, most: int) -> str:

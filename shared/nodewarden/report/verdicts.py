@@ -26,6 +26,10 @@ class Verdict(NamedTuple):
         return self.decision.pool, self.decision.node
 
     @property
+    def gravity(self) -> int:
+        return _GRAVITY[self.decision.kind]
+
+    @property
     def is_open(self) -> bool:
         return self.pull is not None and self.pull.released_at is None
 
@@ -35,11 +39,20 @@ class Verdict(NamedTuple):
 
 
 def verdicts_of(account: Account) -> list[Verdict]:
-    """The gravest first, and among equals those still out, then the latest."""
-    return sorted(
+    """The gravest first. A node's earlier ones wait behind other nodes', so that it crowds out nobody."""
+    failures = {node: row.total() for node, row in account.counts.grid.rows.items()}
+    ranked = sorted(
         _verdicts(account),
-        key=lambda v: (_GRAVITY[v.decision.kind], v.cleared, not v.is_open, -v.decision.at),
+        key=lambda v: (v.gravity, v.cleared, not v.is_open, -failures.get(v.node, 0), -v.decision.at),
     )
+    first = {verdict.node: verdict for verdict in reversed(ranked)}
+    return sorted(ranked, key=lambda verdict: (verdict.gravity, first[verdict.node] is not verdict))
+
+
+def count_culprits(verdicts: Sequence[Verdict]) -> int:
+    """How many nodes the headline speaks of. They have the first verdicts."""
+    gravest = (verdict for verdict in verdicts if verdict.gravity == verdicts[0].gravity)
+    return len({v.node for v in gravest if v.decision.kind != "hold" or v.is_open})
 
 
 def _verdicts(account: Account) -> Iterator[Verdict]:
