@@ -1,9 +1,11 @@
 """Runs Slurm's commands. No shell is ever involved."""
 
+import logging
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from math import inf
 
 _TIMEOUT_SECONDS = 30
@@ -15,6 +17,8 @@ _NO_ANSWER = re.compile(
     r"|Communication|configuration source|Unexpected missing socket|permission denied|Invalid user id",
     re.IGNORECASE,
 )
+
+_log = logging.getLogger(__name__)
 
 
 class SlurmError(Exception):
@@ -72,6 +76,15 @@ class Slurm:
         return {
             name.strip(): value.strip() for name, _, value in lines if value.strip() not in ("", "(null)")
         }
+
+
+@contextmanager
+def despite_refusals() -> Iterator[None]:
+    """Around each of several steps, so that one that Slurm rejects does not block the others for ever."""
+    try:
+        yield
+    except Rejected as error:
+        _log.warning("Slurm refused: %s", error)
 
 
 def job_memory_seconds(configuration: Mapping[str, str]) -> float:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nodewarden.core.actions import Drain
 from nodewarden.platforms.platform import ActionRefused
 from nodewarden.platforms.slurm.cluster import Cluster
-from nodewarden.platforms.slurm.commands import Rejected, seconds
+from nodewarden.platforms.slurm.commands import Rejected, despite_refusals, seconds
 from nodewarden.platforms.slurm.machines import Machine, Machines
 from nodewarden.platforms.slurm.memory import Remembered
 from nodewarden.platforms.slurm.nodes import OUR_REASON, Node, list_reservations
@@ -26,7 +26,6 @@ class Hold(Struct, frozen=True, omit_defaults=True):
     machine_since: float
     ends_at: float
     quarantine: bool = False
-    tasks: tuple[str, ...] = ()
     # What we know to be in place, so that its absence is someone's doing.
     reserved: bool = False
     drained: bool = False
@@ -81,11 +80,13 @@ class Holds:
             machine_since=machine.since,
             ends_at=ends_at,
             quarantine=quarantine,
-            tasks=drain.tasks or hold.tasks,
             gate_reason=node.reason if node.drained_by == "gate" else hold.gate_reason,
             lifting=False,
         )
-        self._reserve(name)
+        try:
+            self._reserve(name)
+        except Rejected as error:
+            raise ActionRefused(f"Slurm would not reserve {name}: {error}") from error
         return True
 
     def lift(self, name: str) -> bool:
@@ -111,7 +112,8 @@ class Holds:
         """Compares a fresh listing of nodes and reservations with what we have done."""
         cluster = self._cluster
         for hold in self.all.values():
-            self._end_if_overtaken(hold)
+            with despite_refusals():
+                self._end_if_overtaken(hold)
         if cluster.policy.mode == "observe":
             return
         for name, node in [*cluster.nodes.items()]:
@@ -138,30 +140,26 @@ class Holds:
         wanted = bool(current.quarantine or gate_reason) and name not in visited
         self.note(name, drained=False, gate_reason=gate_reason)
         if wanted and not node.drained_by:
-            cluster.update_node(
-                name, "State=DRAIN", f"Reason={gate_reason or reason_for(name, 'quarantined')}"
-            )
+            reason = gate_reason or reason_for(name, "quarantined")
+            cluster.update_node(name, "State=DRAIN", f"Reason={reason}")
         elif not wanted and node.drained_by:
             cluster.update_node(name, "State=UNDRAIN")
         self.note(name, drained=wanted, changed_at=cluster.clock())
 
     def _reserve(self, name: str) -> None:
         cluster, now = self._cluster, self._cluster.clock()
-        try:
-            reserve(cluster.slurm, hold_name(name), name, self.all[name].ends_at - now)
-        except Rejected as error:
-            raise ActionRefused(f"Slurm would not reserve {name}: {error}") from error
+        reserve(cluster.slurm, hold_name(name), name, self.all[name].ends_at - now)
         self.note(name, reserved=True, changed_at=now)
 
     def _adopt(self, node: Node) -> None:
         """Takes over what an agent has left whose state is lost."""
-        reservation, machine = (
-            self._cluster.reservations.get(hold_name(node.name)),
-            self._machines.get(node.name),
-        )
+        reservation = self._cluster.reservations.get(hold_name(node.name))
+        machine = self._machines.get(node.name)
         if reservation and machine and machine.booted_at <= reservation.starts_at:
             drained = node.drained_by == "us"
-            hold = Hold(node.name, machine.since, reservation.ends_at, drained, (), True, drained)
+            hold = Hold(
+                node.name, machine.since, reservation.ends_at, drained, reserved=True, drained=drained
+            )
             self.all[node.name] = replace(hold, replacing=drained and self._cluster.site.drain_destroys)
         elif machine or not node.has_machine:
             self.lift(node.name)

@@ -1,15 +1,12 @@
 """Slurm as a platform: it reports what happens, and carries out actions."""
 
-import logging
-from collections.abc import Callable
-from functools import partial
 from math import inf
 
 from nodewarden.core.actions import Action, Drain, Probe, Release, Requeue
 from nodewarden.platforms.platform import ActionFailed
 from nodewarden.platforms.slurm.arrays import Arrays
 from nodewarden.platforms.slurm.cluster import Cluster
-from nodewarden.platforms.slurm.commands import Rejected, SlurmError
+from nodewarden.platforms.slurm.commands import SlurmError, despite_refusals
 from nodewarden.platforms.slurm.dependents import Dependents
 from nodewarden.platforms.slurm.holds import Holds
 from nodewarden.platforms.slurm.jobs import Job, list_jobs
@@ -24,8 +21,6 @@ from nodewarden.platforms.slurm.visits import Visits
 
 _POLLS_PER_SURVEY = 5  # nodes change less often than jobs, and cost more to list
 _SURVEY_SHARE = 0.05  # of the time, at most
-
-_log = logging.getLogger(__name__)
 
 
 class SlurmPlatform:
@@ -83,18 +78,18 @@ class SlurmPlatform:
         if events := [self._tasks.with_message(job, message) for job, message in self._outputs.messages()]:
             self._cluster.deliver(events)
         self._machines.identify()
-        _each(
-            [self._reruns.tend, self._arrays.tend, self._specimens.tend, self._visits.tend, self._tend_holds]
-        )
+        for part in (self._reruns, self._arrays, self._specimens, self._visits):
+            with despite_refusals():
+                part.tend()
+        visited = {*self._visits.under_way, *self._specimens.awaiting_keeper}
+        for name in self._holds.all:
+            with despite_refusals():
+                self._holds.tend(name, visited)
 
     def close(self) -> None:
         """Holds stay, until they lapse or the agent is back."""
         for name in self._visits.under_way:
             self._visits.cancel(name)
-
-    def _tend_holds(self) -> None:
-        visited = {*self._visits.under_way, *self._specimens.awaiting_keeper}
-        _each([partial(self._holds.tend, name, visited) for name in self._holds.all])
 
     def _drain(self, drain: Drain) -> bool:
         is_done = self._holds.place(drain)
@@ -111,13 +106,6 @@ class SlurmPlatform:
         usual = _POLLS_PER_SURVEY * cluster.settings.slurm.poll_seconds
         self._survey_at = began + max(usual, min(60.0, (cluster.clock() - began) / _SURVEY_SHARE))
         self._machines.report(self._holds.all)
-        _each([self._holds.review, self._specimens.review])
-
-
-def _each(steps: list[Callable[[], None]]) -> None:
-    """One that Slurm rejects must not keep the others from ever being taken."""
-    for step in steps:
-        try:
-            step()
-        except Rejected as error:
-            _log.warning("Slurm refused: %s", error)
+        for part in (self._holds, self._specimens):
+            with despite_refusals():
+                part.review()

@@ -11,7 +11,7 @@ from nodewarden.core.actions import Requeue
 from nodewarden.platforms.platform import ActionRefused
 from nodewarden.platforms.slurm.arrays import Arrays
 from nodewarden.platforms.slurm.cluster import Cluster
-from nodewarden.platforms.slurm.commands import Rejected
+from nodewarden.platforms.slurm.commands import Rejected, despite_refusals
 from nodewarden.platforms.slurm.dependents import Dependents
 from nodewarden.platforms.slurm.jobs import Job, list_jobs
 from nodewarden.platforms.slurm.machines import Machines
@@ -76,7 +76,8 @@ class Reruns:
         for rerun in self._reruns.values():
             # A controller that crashes can forget the release, and keep the requeue.
             if not rerun.is_finished or _is_left_held(jobs.get(rerun.task), rerun):
-                self._finish(rerun)
+                with despite_refusals():
+                    self._finish(rerun)
         if unlisted := [task for task in self._reruns if task not in jobs]:
             # squeue shows the tasks of an array that wait as one row.
             waiting = {job.array for job in jobs.values() if job.state == "PENDING"}
@@ -122,28 +123,22 @@ class Reruns:
             slurm.run("scontrol", "release", job.task)
             # A requeued job goes to the back of the queue, but this one has waited its turn already.
             # Among equals the later submission loses, and a requeue counts as one.
+            priority = min(rerun.priority + 1, _TOP_PRIORITY)
             with suppress(Rejected):  # it has started
-                slurm.run(
-                    "scontrol",
-                    "update",
-                    f"JobId={job.task}",
-                    f"Priority={min(rerun.priority + 1, _TOP_PRIORITY)}",
-                )
+                slurm.run("scontrol", "update", f"JobId={job.task}", f"Priority={priority}")
         self._arrays.note_rerun(job)
         self._reruns[rerun.task] = replace(rerun, is_finished=True)
         return True
 
     def _steer(self, job: Job, avoid: tuple[str, ...]) -> None:
         slurm, changes = self._cluster.slurm, ["StartTime=now"]
-        excluded, width = slurm.run(
-            "squeue", "--noheader", "--array", f"--jobs={job.task}", "--format=%x|%D"
-        ).split("|")
-        others = Counter(
-            p for node in self._cluster.nodes.values() if node.name not in avoid for p in node.partitions
-        )
+        row = slurm.run("squeue", "--noheader", "--array", f"--jobs={job.task}", "--format=%D %x").split()
+        width, excluded = int(row[0].partition("-")[0]), row[1:]
+        nodes = [node for node in self._cluster.nodes.values() if node.name not in avoid]
+        others = Counter(partition for node in nodes for partition in node.partitions)
         # Where no other node could run it, it waits for the machine that will take the name.
-        if avoid and any(others[partition] >= int(width) for partition in job.partition.split(",")):
-            changes.append(f"ExcNodeList={','.join(filter(None, [excluded, *avoid]))}")
+        if avoid and any(others[partition] >= width for partition in job.partition.split(",")):
+            changes.append(f"ExcNodeList={','.join([*excluded, *avoid])}")
         for change in changes:
             try:
                 slurm.run("scontrol", "update", f"JobId={job.task}", change)
@@ -153,8 +148,6 @@ class Reruns:
 
 def _is_left_held(job: Job | None, rerun: Rerun) -> bool:
     """A hold of the owner's own has another reason, and a requeue of theirs makes a later attempt."""
-    return job is not None and (job.state, job.reason, job.attempt - 1) == (
-        "PENDING",
-        _HELD_BY_REQUEUE,
-        rerun.attempt,
-    )
+    if job is None or job.state != "PENDING" or job.priority or job.attempt != rerun.attempt + 1:
+        return False
+    return not rerun.is_finished or job.reason == _HELD_BY_REQUEUE
