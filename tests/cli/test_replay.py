@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import subprocess
@@ -5,7 +6,7 @@ from contextlib import suppress
 
 from tests.command import COMMAND, lines, nodewarden, report
 from tests.scene import DAY, black_hole, burn, event, names, ready
-from tests.sources.test_history import HEADER, row, table
+from tests.sources.histories import HEADER, aws_job, azure_records, json_lines, row, table
 
 # One node of 8 fails 73 of an array's 80 jobs in 7 seconds.
 EATEN = [row(f"9_{n}", 0, 12, "COMPLETED", f"n{n}") for n in range(7)]
@@ -85,3 +86,29 @@ def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean(tmp_path):
         assert replay.stdout.read().startswith(b"{")
     os.close(ours)
     assert b"Judging" in shown
+
+
+def test_a_folder_of_azure_logs_and_a_file_of_aws_jobs_each_show_their_black_hole(tmp_path):
+    runs = [(f"n{n}", 0, 12, 0) for n in range(7)] + [("n7", n / 10, n / 10 + 0.05, 1) for n in range(73)]
+    records = [record for n, run in enumerate(runs) for record in azure_records(f"t{n}", *run)]
+    for hour in (0, 1):
+        (folder := tmp_path / "logs" / f"h=0{hour}" / "m=00").mkdir(parents=True)
+        (folder / "PT1H.json").write_text(json_lines(records[hour::2]))
+    (tmp_path / "jobs.json").write_text(json.dumps({"jobs": [aws_job(*each) for each in enumerate(runs)]}))
+    found = report("replay", tmp_path / "logs", tmp_path / "jobs.json")
+    assert (found["attempts"], found["skipped"]) == (160, 0)
+    assert sorted((p["pool"], p["node"]) for p in found["pulled"]) == [("ecs/cpu", "n7"), ("lab/cpu", "n7")]
+
+
+def test_a_cloud_nodes_name_starts_afresh_after_an_idle_gap_and_the_output_says_so():
+    history = table(*EATEN, row(10, 3000, 3100, "COMPLETED", "n7"))
+    assert report("replay", "-", stdin=history)["pulled"][0]["released_at"] is None
+    found = report("replay", "-", "--idle-gap", "5m", stdin=history)
+    assert found["pulled"][0]["released_at"] == "2026-03-02T00:05:07Z"
+    assert found["idle_gap"] == {"seconds": 300, "nodes": 8, "fresh_starts": 1}
+    shown = nodewarden("replay", "-", stdin=history.replace("|n", "|q-dy-c5-")).stdout
+    assert "8 cloud nodes started afresh after 10 min without a job" in shown
+
+
+def test_an_idle_gap_so_short_that_it_would_excuse_failures_is_refused():
+    assert "at least 3 min" in nodewarden("replay", "-", "--idle-gap", "1m", status=2).stderr

@@ -88,7 +88,7 @@ def azure_records(task, node, start, end, code):
 
 
 def aws_job(index, *runs):
-    """A child of an array as `describe-jobs` gives it. Each run is a node, a start, an end and an exit code."""
+    """An array's child, as `describe-jobs` gives it. A run is a node, a start, an end and an exit code."""
     attempts = [
         {
             "container": {

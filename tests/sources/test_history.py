@@ -1,41 +1,13 @@
 """The rows here are synthetic, in the shapes that sacct writes."""
 
 import gzip
-import io
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from nodewarden.settings import Settings
 from nodewarden.sources.histories.faults import BadHistory
-from nodewarden.sources.history import History
 from tests.scene import EPOCH, burn
-
-HEADER = "JobID|User|Start|End|State|ExitCode|NodeList|JobName"
-
-
-def row(job, start=0, end=5, state="FAILED", nodes="n1", name="run.sh", user="lab", exit_code="1:0"):
-    times = (
-        f"2026-03-02T00:{at // 60:02}:{at % 60:02}" if isinstance(at, int) else at for at in (start, end)
-    )
-    return "|".join((str(job), user, *times, state, exit_code, nodes, name))
-
-
-class Read:
-    def __init__(self, *files, columns=(), **slurm):
-        self.complaints = []
-        history = History(Settings({"slurm": slurm}).slurm, columns, self.complaints.append)
-        for content in files:
-            history.read("jobs", io.BytesIO(content if isinstance(content, bytes) else content.encode()))
-        self.events = list(history.events())
-        self.attempts, self.skipped = history.attempts, dict(history.skipped)
-        self.ended = [event.attempt for event in self.events if event.attempt.ended is not None]
-
-
-def table(*rows):
-    return "\n".join((HEADER, *rows)) + "\n"
+from tests.sources.histories import HEADER, Read, json_job, row, table
 
 
 def test_each_row_becomes_a_start_and_an_end_in_order_of_time():
@@ -149,26 +121,6 @@ def test_the_settings_can_name_workloads_and_owners():
     assert (attempt.owner, attempt.workload) == ("chem", "chem/md_lysozyme")
 
 
-CLEAN = table(row(1), row(2, state="COMPLETED", nodes="n[1-2]"))
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        gzip.compress(CLEAN.encode()),
-        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
-        CLEAN.replace("\n", "|\n"),
-        CLEAN.replace(HEADER, HEADER.upper()),
-        "[admin@head ~]$ sacct -P\n\n" + CLEAN,
-        CLEAN.replace("2026-03-02T00:00:0", str(int(EPOCH))[:-1]),
-    ],
-    ids=["gzip", "bom-crlf", "utf-16", "parsable", "upper-case", "prompt", "epoch"],
-)
-def test_other_ways_of_saving_give_the_same_events(saved):
-    assert Read(saved).events == Read(CLEAN).events
-
-
 def test_a_file_without_a_header_needs_its_columns_named():
     body = row(1) + "|12\n"
     assert Read(body, columns=[*HEADER.lower().split("|"), "Nonsense"]).events == Read(table(row(1))).events
@@ -215,27 +167,6 @@ def test_a_gzip_file_that_is_cut_short_gives_what_it_has():
     ]
 
 
-def json_job(job_id, release, task_id=None):
-    def number(value):
-        return (
-            value if release < "23" else {"set": value is not None, "infinite": False, "number": value or 0}
-        )
-
-    return {
-        "array": {"job_id": 0 if task_id is None else 40, "task_id": number(task_id)},
-        "cluster": "hpc",
-        "comment": {"job": None},
-        "exit_code": {"status": "ERROR", "return_code": number(3)},
-        "job_id": job_id,
-        "name": "fit",
-        "nodes": "n[1-2]",
-        "state": {"current": ["FAILED"] if release >= "23.11" else "FAILED", "reason": "None"},
-        "steps": [{"state": "FAILED"}],
-        "time": {"start": int(EPOCH), "end": int(EPOCH) + 5},
-        "user": "lab",
-    }
-
-
 @pytest.mark.parametrize("release", ["21.08", "22.05", "23.02", "23.11"])
 def test_sacct_json(release):
     document = {
@@ -267,22 +198,3 @@ def test_events_are_read_a_line_each_or_as_one_indented_array():
 def test_a_file_of_something_else_is_refused():
     with pytest.raises(BadHistory, match="neither nodewarden events nor sacct"):
         Read("name,age\nx,3\n")
-
-
-SOUND_FILES = [
-    CLEAN.encode(),
-    gzip.compress(CLEAN.encode(), mtime=0),
-    json.dumps({"jobs": [json_job(1, "23.11")]}).encode(),
-    "\n".join(map(json.dumps, burn("n0", count=2))).encode(),
-]
-
-
-@settings(max_examples=500)
-@given(st.sampled_from(SOUND_FILES), st.floats(0, 1), st.integers(0, 20), st.binary(max_size=4))
-def test_damage_anywhere_in_a_file_is_reported_and_never_crashes(content, where, lost, junk):
-    at = int(where * len(content))
-    try:
-        read = Read(content[:at] + junk + content[at + lost :])
-    except BadHistory as refusal:
-        read, message = None, str(refusal)
-    assert len(read.complaints) == read.skipped.get("bad", 0) if read else message.startswith("jobs")

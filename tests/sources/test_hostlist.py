@@ -1,5 +1,8 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from nodewarden.sources.fields import MAX_NODES_PER_TASK
 from nodewarden.sources.hostlist import expand
 
 
@@ -32,3 +35,31 @@ def test_expansion(hostlist, names):
 def test_a_bad_list_is_refused_with_its_cause(hostlist, cause):
     with pytest.raises(ValueError, match=cause):
         expand(hostlist)
+
+
+@settings(max_examples=200)
+@given(st.sets(st.integers(0, 99), min_size=1), st.integers(1, 4))
+def test_what_slurm_would_fold_expands_to_the_same_names(numbers, width):
+    firsts, lasts = (sorted(n for n in numbers if n + step not in numbers) for step in (-1, 1))
+    ranges = ",".join(f"{first:0{width}}-{last:0{width}}" for first, last in zip(firsts, lasts, strict=True))
+    assert expand(f"n[{ranges}]") == [f"n{number:0{width}}" for number in sorted(numbers)]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from([*"n[],-+ 09²\n\0", "[1-3]", "[0-999]", "9" * 20, "[07,9]"]), max_size=10))
+def test_any_text_gives_sound_names_or_a_cause(pieces):
+    try:
+        names = expand("".join(pieces))
+    except ValueError as error:
+        names, cause = None, str(error)
+    if names is None:
+        assert cause.startswith(("is ", "has ", "names ", "must "))
+    else:
+        assert 0 < len(set(names)) == len(names) <= MAX_NODES_PER_TASK
+        assert all(name.isprintable() and not set(name) & set("[], ") for name in names)
+
+
+@pytest.mark.parametrize("piece", ["n,", "[1]", "[", "[1,", "n"])
+def test_a_list_of_megabytes_is_refused(piece):
+    with pytest.raises(ValueError, match=r"too many|not a host list|at most"):
+        expand(piece * 10**6)

@@ -89,6 +89,6 @@ def _about_names(idle_gap: IdleGap) -> str:
         return "Each name was taken for one machine throughout. For cloud nodes, give --idle-gap."
     return (
         f"The history knows names, not machines, so {counted(len(idle_gap.names), 'cloud node')} started"
-        f" afresh after {spoken(idle_gap.seconds)} without a job ({counted(idle_gap.fresh_starts, 'time')} in all)."
-        " --idle-gap changes that."
+        f" afresh after {spoken(idle_gap.seconds)} without a job"
+        f" ({counted(idle_gap.fresh_starts, 'time')} in all). --idle-gap changes that."
     )

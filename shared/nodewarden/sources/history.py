@@ -150,7 +150,9 @@ class History(Timeline):
 
 def _unwrapped(record: object) -> Sequence[object]:
     """For a list that is not the first member of its wrapper, and so has not been streamed."""
-    match record:
-        case {"jobs": [*inner]} | {"records": [*inner]} if not is_ours(dict(record)):
-            return inner
-    return [record]
+    inner = (
+        record.get("jobs", record.get("records"))
+        if isinstance(record, dict) and not is_ours(record)
+        else None
+    )
+    return inner if isinstance(inner, list) else [record]

@@ -50,8 +50,9 @@ class RowReader:
         return is_step
 
     def read(self, row: Row) -> JobRun:
-        start = row["start"].lower()
-        if row["nodelist"].lower() in _NOTHING or start in _NOTHING:
+        if not row["state"]:
+            raise BadRow("State is empty")
+        if row["nodelist"].lower() in _NOTHING or row["start"].lower() in _NOTHING:
             raise NotARun("never ran")
         outcome, points_at_node = _field("State", row, fate_of)
         if outcome is None:
@@ -81,7 +82,8 @@ class RowReader:
             message=message and intern(errors.summary(message)),
             points_at_node=points_at_node or bool(message and errors.points_at_node(message)),
         )
-        pool = intern(_field("Cluster", row, checked_name)) if row.get("cluster") else "slurm"
+        unnamed = "pool" if "task" in row else "slurm"
+        pool = intern(_field("Cluster", row, checked_name)) if row.get("cluster") else unnamed
         return JobRun(pool, attempt, nodes, tag(lineage.task), lineage.managed)
 
     def _lineage(self, row: Row, owner: str, job: JobId) -> Lineage:

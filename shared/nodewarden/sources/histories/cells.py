@@ -50,6 +50,14 @@ def fate_of(state: str) -> Fate:
     raise ValueError("is not a state such as COMPLETED or FAILED")
 
 
+def is_state(text: str) -> bool:
+    try:
+        fate_of(text)
+    except ValueError:
+        return False
+    return True
+
+
 def job_id(text: str) -> JobId:
     if text.isdigit():
         return JobId(text)

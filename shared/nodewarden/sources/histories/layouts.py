@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from nodewarden.sources.histories.cells import fate_of
+from nodewarden.sources.histories.cells import is_state
 from nodewarden.sources.histories.columns import Columns
 from nodewarden.sources.histories.faults import BadRow
 from nodewarden.sources.sacct import Row
@@ -14,6 +14,7 @@ SEPARATORS = ("|", "\t", ";", ",", " ")
 
 # What sacct writes with a space in it, or a word.
 _WORD = re.compile(r"CANCELLED by \S+|None assigned|\d[\d/.-]{7,9} \d\d?:[\d:]+(?: [AP]M)?|\S+")
+_RANGES = re.compile(r"\[[\d,-]++\]")
 _WRAPPED = re.compile(r'="(.*)"')  # keeps a spreadsheet from converting the text
 
 
@@ -75,12 +76,9 @@ class Layout:
 
     def _is_plausible(self, cells: list[str]) -> bool:
         state, start, nodes = (cells[self.columns.places[name]] for name in ("state", "start", "nodelist"))
-        try:
-            fate_of(state.strip())
-        except ValueError:
-            return False
         is_time = re.search(r"\d:\d\d|\d{5}|^\s*(Unknown|None|)\s*$", start) is not None
-        return is_time and nodes.count("[") == nodes.count("]") and "|" not in nodes
+        is_list = nodes.count("[") == nodes.count("]") and "|" not in nodes
+        return is_time and is_list and is_state(state.strip())
 
 
 def cut(line: str, separator: str, count: int | None = None) -> list[str]:
@@ -94,8 +92,10 @@ def cut(line: str, separator: str, count: int | None = None) -> list[str]:
                 return cells[0].split(separator)
             if count is None or (len(cells) >= count and not any(cells[count:])):
                 return cells
-    if separator == "," and "[" in line and len(cells := re.split(r",(?![\d,-]{0,999}\])", line)) == count:
-        return cells
+    if separator == "," and "[" in line:
+        cells = _RANGES.sub(lambda ranges: ranges[0].replace(",", "\0"), line).split(",")
+        if len(cells) == count:
+            return [cell.replace("\0", ",") for cell in cells]
     return line.split(separator)
 
 

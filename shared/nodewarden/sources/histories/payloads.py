@@ -55,5 +55,5 @@ def compact(report: TaskReport) -> TaskReport:
     attempt = report.attempt
     shared = {name: intern(getattr(attempt, name)) for name in ("workload", "owner", "resources", "message")}
     nodes = one_node(*report.nodes[0]) if len(report.nodes) == 1 else report.nodes
-    attempt = replace(attempt, task=intern(attempt.task), **shared)
+    attempt = replace(attempt, **shared)
     return replace(report, pool=intern(report.pool), attempt=attempt, nodes=nodes)

@@ -4,7 +4,9 @@ import io
 import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
+from unicodedata import normalize
 
+from nodewarden.sources.histories.cells import is_state
 from nodewarden.sources.histories.columns import Columns, known_titles
 from nodewarden.sources.histories.faults import ADVICE, BadHistory, BadRow
 from nodewarden.sources.histories.layouts import SEPARATORS, Layout, cut
@@ -16,12 +18,13 @@ _LONGEST_HEADER = 10_000
 _LINES_BEFORE_HEADER = 200
 _LINES_IN_A_CELL = 200
 
-# A comment, a shell's prompt, a command or what it said on standard error.
+# A comment, a code fence, a shell's prompt, a command or what it said on standard error.
 ASIDE = re.compile(
-    r"\s*(?:[#$>%]|PS |sacct[: ]|sep=|(?:\(\S+\) )?"
+    r"\s*(?:[#$>%]|//|```|PS |sacct[: ]|sep=|(?:\(\S+\) )?"
     r"(?:\[?[\w.-]+@[^|,;]{1,200}?[$#%>]|[\w.:~/-]+[$#])(?:\s|$))"
 )
 _BLANK = re.compile(r"[\s|;,\"\x00\x1a]*")
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # as a recorded terminal or grep --color leaves
 _RULER = re.compile(r"[-=+|:\s]*")
 _TIME = re.compile(r"\d:\d\d:\d\d|\d{5}")
 
@@ -67,6 +70,8 @@ class _Table:
             if self._layout:
                 self._layout.rule(text)
         elif layout := self._header(number, text):
+            # `sort` moves the header below the rows.
+            yield from (line._replace(layout=layout) for line in self._above if _is_like_a_row(line.text))
             self._layout, self._above = layout, []
         elif self._layout:
             yield from self._rows(Line(number, text, self._layout))
@@ -101,8 +106,7 @@ class _Table:
             return None
 
     def _note_above(self, number: int, text: str) -> None:
-        is_row = _TIME.search(text) and max(len(cut(text, separator)) for separator in SEPARATORS) > 4
-        if is_row and not (self._refusal or self._named or ASIDE.match(text)):
+        if not (self._refusal or self._named) and _is_like_a_row(text):
             self._refusal = (
                 f"{self._name}: line {number}: there is no header; name the fields with --columns JobID,..."
             )
@@ -141,6 +145,12 @@ class _Table:
             yield line
 
 
+def _is_like_a_row(text: str) -> bool:
+    """A title may give two times as well, but it names no state."""
+    has_state = any(map(is_state, re.findall(r"[A-Za-z_]{4,}", text[:_LONGEST_HEADER])))
+    return has_state and len(_TIME.findall(text)) > 1 and not ASIDE.match(text)
+
+
 def _separator_of(text: str, count: int) -> str | None:
     if ASIDE.match(text):
         return None
@@ -160,6 +170,7 @@ def _lines(content: BinaryIO) -> Iterator[tuple[int, str | None]]:
             while text and not text.endswith("\n"):
                 text = file.readline(2**20)
         elif text != "\n":
+            text = _COLOUR.sub("", text) if "\x1b" in text else text
             yield number, (text if text.isascii() else _mended(text)).rstrip("\n")
 
 
@@ -167,6 +178,6 @@ def _mended(text: str) -> str:
     """What is not UTF-8 has most likely been saved by Excel on Windows."""
     raw = text.encode(errors="surrogateescape")
     try:
-        return raw.decode("utf-8-sig").replace("\xa0", " ")
+        return normalize("NFC", raw.decode("utf-8-sig")).replace("\xa0", " ")
     except UnicodeDecodeError:
         return raw.decode("cp1252", errors="replace")

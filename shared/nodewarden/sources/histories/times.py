@@ -53,7 +53,7 @@ class Times:
             self._with_seconds += 1
             return checked_seconds(_parsed(text))
         if self._pattern:
-            self._without_seconds += "%S" not in self._pattern
+            self._without_seconds += not re.search("%[ScX]", self._pattern)
             return checked_seconds(_parsed(text, self._pattern))
         if _ROUNDED.fullmatch(text):
             raise ValueError("has been rounded by a spreadsheet; replay the file as it was before")
