@@ -75,7 +75,8 @@ def _figures(account: Account) -> Iterator[Figure]:
     name = "Node-hours it would cost" if observed else "Node-hours spent"
     yield Figure(_rounded(_hours(account, pulls)), name, note or "no node was out")
 
-    failed, note = counts.outcomes["failed"], f"on {counted(len(counts.grid.rows), 'node')}"
+    failed = counts.outcomes["failed"]
+    note = f"on {counted(len(counts.grid.rows), 'node')}" if failed else "on no node"
     if not account.coverage:
         note = f"of {counts.outcomes.total():,} that ended, {note}"
     elif account.coverage.nodes_read < account.nodes:
