@@ -1,5 +1,6 @@
 """What the two zips hold."""
 
+import filecmp
 import json
 import subprocess
 import sys
@@ -55,7 +56,9 @@ def test_every_module_has_its_bytecode(lambda_zip):
 
 def test_another_build_has_the_same_bytes(lambda_zip, tmp_path):
     again = build("lambda", find_python(sys.executable), "x86_64", tmp_path)
-    assert again.read_bytes() == lambda_zip.read_bytes()
+    with ZipFile(lambda_zip) as one, ZipFile(again) as other:
+        assert {e.filename: e.CRC for e in one.infolist()} == {e.filename: e.CRC for e in other.infolist()}
+    assert filecmp.cmp(lambda_zip, again, shallow=False)
 
 
 def test_what_a_lambda_imports_only_when_it_needs_it_is_there_too(lambda_zip, tmp_path):

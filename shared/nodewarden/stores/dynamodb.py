@@ -30,7 +30,7 @@ class DynamoStore:
 
     def put(self, key: Key, record: object, expected: Version | None, expires_at: float) -> Version:
         version = token_urlsafe(12)
-        item = _key(key) | {"version": {"S": version}, "data": {"B": encode(record)}}
+        item: dict[str, Any] = _key(key) | {"version": {"S": version}, "data": {"B": encode(record)}}
         if isfinite(expires_at):
             item[EXPIRY] = {"N": str(ceil(expires_at))}
         with self._calling():
