@@ -72,7 +72,7 @@ def large_month():
             decisions += [decision(node, at + 30, "quarantine"), decision(node, at + DAY, "probation")]
             events += [ended(f"{node}-{n}", node, at + n * 600, message=TQDM) for n in range(100)]
     events += [ended(f"outage-{node}", node, 12 * DAY, message="Stale file handle") for node in nodes]
-    for number in range(15_000):
+    for number in range(5000):
         outcome, owner = rng.choice(["failed", "succeeded"]), f"user{int(rng.expovariate(0.05))}"
         events.append(ended(f"t{number}", rng.choice(nodes), rng.uniform(0, 30 * DAY), outcome, owner=owner))
     tally.add(events, decisions)

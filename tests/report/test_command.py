@@ -6,12 +6,13 @@ from contextlib import closing
 
 import pytest
 
+from nodewarden.report.page import render
 from nodewarden.services.connect import connect
 from nodewarden.settings import read_settings
 from nodewarden.stores.sqlite import SqliteStore
 from tests.clouds import settings_on
 from tests.command import lines, nodewarden, report
-from tests.report.accounts import caught
+from tests.report.accounts import caught, surveyed
 from tests.scene import DAY, black_hole, burn, dump, names, ready, run
 
 
@@ -36,15 +37,14 @@ def test_it_writes_the_page_says_the_answer_and_leaves_the_state_as_it_was(state
 
 
 @pytest.mark.parametrize("cloud", ["aws", "azure"])
-def test_a_cloud_store_gives_the_same_page_as_a_file(cloud, state, tmp_path, request):
-    local, remote, config = tmp_path / "local.html", tmp_path / "remote.html", tmp_path / "settings.toml"
+def test_a_cloud_store_gives_the_same_page_as_a_local_one(cloud, tmp_path, request):
+    page, config = tmp_path / "page.html", tmp_path / "settings.toml"
     with settings_on(cloud, request) as text:
         config.write_text(text)
         copied_to(connect(read_settings(text, "the settings")).store)
-        figures = report("report", "-o", remote, "--config", config)
+        figures = report("report", "-o", page, "--config", config)
     assert (figures["quarantines"], figures["failed_attempts"]) == (1, 21)
-    nodewarden("report", "-o", local, "--state", state)
-    assert remote.read_text() == local.read_text()
+    assert page.read_text() == render(surveyed(caught()))
 
 
 def test_a_pattern_that_matches_no_pool_shows_nothing_of_the_others(state, tmp_path):

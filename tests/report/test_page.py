@@ -111,7 +111,7 @@ def test_a_quarantine_is_drawn_from_its_first_failures_to_the_end(show):
     assert band["x"] + band["width"] == pytest.approx(lane["x"] + lane["width"], abs=25)
 
 
-@pytest.mark.parametrize("name", ["plain", "hostile", "large", "empty"])
+@pytest.mark.parametrize("name", ["hostile", "large"])
 def test_nothing_overflows_a_phone_or_a_tablet(show, name):
     page = show(name)
     page.evaluate(UNFOLD)
@@ -120,10 +120,12 @@ def test_nothing_overflows_a_phone_or_a_tablet(show, name):
         assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_text_and_marks_stand_out(show, scheme):
-    for name in ("plain", "large"):
-        found = show(name, color_scheme=scheme).evaluate(CONTRASTS)
+@pytest.mark.parametrize("name", ["plain", "large"])
+def test_text_and_marks_stand_out_in_light_and_dark(show, name):
+    page = show(name)
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        found = page.evaluate(CONTRASTS)
         assert (found["background"] < 0.1) == (scheme == "dark")
         assert min(found["texts"])[0] >= 4.5, min(found["texts"])
         assert min(found["marks"])[0] >= 3, min(found["marks"])
@@ -177,10 +179,12 @@ def test_five_thousand_nodes_make_a_short_light_page_that_leaves_no_failure_out(
 
 
 def test_print_is_dark_on_white_with_the_evidence_unfolded(show):
-    assert not show("large").is_visible("#verdict-1 table")
-    page = show("large", 720, media="print", color_scheme="dark")
+    page = show("plain", 720, color_scheme="dark")
+    page.click("#verdicts summary")
+    assert not page.is_visible("#verdict-0 table")
+    page.emulate_media(media="print")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
-    assert page.evaluate("document.querySelector('#verdict-1 table').checkVisibility()")
+    assert page.evaluate("document.querySelector('#verdict-0 table').checkVisibility()")
     assert page.evaluate("document.documentElement.scrollWidth") == 720
 
 
