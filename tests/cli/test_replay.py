@@ -1,9 +1,12 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
+from nodewarden.sources.histories.faults import COMMAND as SACCT
 from tests.command import COMMAND, lines, nodewarden, report
 from tests.scene import DAY, black_hole, burn, event, names, ready
 from tests.sources.histories import HEADER, aws_job, azure_records, json_lines, row, table
@@ -112,3 +115,12 @@ def test_a_cloud_nodes_name_starts_afresh_after_an_idle_gap_and_the_output_says_
 
 def test_an_idle_gap_so_short_that_it_would_excuse_failures_is_refused():
     assert "at least 3 min" in nodewarden("replay", "-", "--idle-gap", "1m", status=2).stderr
+
+
+def test_the_manuals_examples_work(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "replay.md").read_text()
+    assert SACCT in page.replace("\\\n  ", "")
+    (tmp_path / "s.toml").write_text(re.findall("```toml\n(.*?)```", page, re.DOTALL)[0])
+    history = re.findall("```csv\n(.*?)```", page, re.DOTALL)[0]
+    found = report("replay", "-", "--config", tmp_path / "s.toml", stdin=history)
+    assert (found["attempts"], found["skipped"]) == (2, 0)

@@ -1,7 +1,7 @@
 """Plays a history past the engine, a second at a time, so that nothing is known before it happened."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from math import inf
 
 from msgspec import Struct
@@ -42,10 +42,10 @@ def replay(store: LocalStore, settings: Settings, events: Iterable[Event], watch
     player = _Player(store, settings, watch)
     started_at = -inf
     batches = (list(batch) for _, batch in groupby(events, key=lambda event: event.time // 1))
-    while some := list(islice(batches, _BATCHES_PER_COMMIT)):
-        started_at = some[0][0].time if started_at == -inf else started_at
+    for first in batches:
+        started_at = first[0].time if started_at == -inf else started_at
         with store.transaction():
-            for batch in some:
+            for batch in chain([first], islice(batches, _BATCHES_PER_COMMIT - 1)):
                 player.play(batch)
             Ledger(store).renew(keys.CLOCK, Clock(player.now, confirmed=True, replayed=True), inf)
     player.gather()
