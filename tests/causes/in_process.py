@@ -4,11 +4,11 @@ import json
 
 from typer.testing import CliRunner
 
-from nodewarden.cli.app import app
+from nodewarden.cli.app import build_app
 
 
 def nodewarden(*arguments, status=0):
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    done = CliRunner().invoke(build_app(arguments[:1]), list(map(str, arguments)), catch_exceptions=False)
     assert done.exit_code == status, done.stderr
     return done
 
