@@ -83,9 +83,7 @@ def growth(folder):
                 with closing(sqlite3.connect(state)) as database:
                     (rows,) = database.execute("SELECT count(*) FROM records").fetchone()
                 day, megabytes = 12 * number / len(batches), state.stat().st_size / 2**20
-                print(
-                    f"day {day:2.0f}: {rows:,} records, file {megabytes:.1f} MiB, memory {pages / 256:.0f} MiB"
-                )
+                print(f"day {day:2.0f}: {rows:,} rows, {megabytes:.1f} MiB, memory {pages / 256:.0f} MiB")
 
 
 def main():

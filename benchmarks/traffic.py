@@ -1,4 +1,4 @@
-"""What a task costs the store: requests of the real clients, then capacity units and hot keys at full size."""
+"""What a task costs the store: the real clients' requests, then capacity units and hot keys."""
 
 import argparse
 import json

@@ -71,3 +71,11 @@ def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
 
 def test_the_state_file_is_found_beside_the_settings(tmp_path):
     assert load(tmp_path, "state = 'warden.db'").state == tmp_path / "warden.db"
+
+
+@pytest.mark.parametrize(
+    "text", ['mode = "repair"\rpaused = true\r', 'mode\xa0= "repair"', '```toml\nmode = "repair"\n```\n']
+)
+def test_a_file_as_people_paste_and_save_it_is_read(text, tmp_path):
+    (path := tmp_path / "pasted.toml").write_bytes(text.encode())
+    assert load_settings(path).policy("hpc").mode == "repair"

@@ -1,4 +1,4 @@
-"""`pipe --state` under `kill -9` and on a full disk: nothing acknowledged is lost, and no action is repeated."""
+"""`pipe --state` under `kill -9` and on a full disk: nothing acknowledged is lost, or repeated."""
 
 import json
 import resource

@@ -26,6 +26,8 @@ def demo(config: Config = None, state: State = None, as_json: Json = False) -> N
     """Watch the engine catch a broken node in a simulated pool. It needs no cloud.
 
     The state is left in nodewarden-demo.db, or in --state, for status and explain.
+
+    Example: nodewarden demo
     """
     settings = load_settings(config, default_mode="repair")
     path = state or DEMO_STATE

@@ -1,5 +1,6 @@
 """The settings file, and the policy that it gives each pool."""
 
+import re
 import tomllib
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -165,6 +166,8 @@ def load_settings(
         raise SettingsError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise SettingsError(f"{path} is not valid TOML: {error}") from error
+    # Text from a web page or a chat brings no-break spaces and code fences. Line numbers are kept.
+    text = re.sub(r"(?m)^```\w*$", "", re.sub(r"\r\n?", "\n", text).replace("\xa0", " "))
     return read_settings(text, str(path), default_mode=default_mode, mode=mode, dry=dry, folder=path.parent)
 
 
