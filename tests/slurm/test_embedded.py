@@ -95,7 +95,7 @@ def test_a_name_comes_back_clean_after_power_saving_but_not_while_it_is_kept():
     )
     with running_pool(4, ["n2"], settings, node_settings="State=CLOUD", start_nodes=False) as pool:
         slurm = pool.slurm
-        with pool.embedded("repair"):
+        with pool.embedded("repair", "can_launch = true"):
             for node in slurm.nodes:
                 boot(slurm, node)
             array = pool.submit_array(20, 6)

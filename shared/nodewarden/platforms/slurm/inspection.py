@@ -77,9 +77,11 @@ class Inspection:
         if has_power_saving and version < "23" and "cloud" not in configuration.get("PrivateData", ""):
             finding = "Slurm hides powered-down nodes, so a drain can stay on one if the agent is stopped"
             yield Advice("note", finding, "set PrivateData=cloud")
-        if has_power_saving and policy.mode == "repair" and not policy.can_launch:
+        if has_power_saving and policy.acts and not policy.can_launch:
             yield Advice(
-                "note", "broken nodes are left to power saving", "set can_launch = true to replace them"
+                "note",
+                "a broken node is never replaced, and stays in service if it is the last one up",
+                "set can_launch = true",
             )
         if self._site.drain_destroys:
             yield Advice(
