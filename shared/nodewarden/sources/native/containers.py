@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from nodewarden.causes.catalogue import classify
 from nodewarden.documents.events import Document, cloud_event, precise_timestamp
 from nodewarden.settings.aws_batch import POOL_PREFIX
-from nodewarden.sources.events import Reason
+from nodewarden.sources.shapes import Reason
 
 BATCH, ECS = "aws.batch", "aws.ecs"  # the sources of what these readers make
 UNKNOWN_CLUSTER = f"{POOL_PREFIX}?"  # the old form of ARN leaves the cluster out
