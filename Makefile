@@ -33,4 +33,4 @@ package: setup
 bench: setup
 	$(BIN)/python -m benchmarks.arena
 	$(BIN)/python -m benchmarks.arena --suite varied
-	$(BIN)/python -m benchmarks.storm
+	$(BIN)/python -m benchmarks.faults

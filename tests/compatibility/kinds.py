@@ -10,7 +10,8 @@ _OTHERS = {
     "notices": """notices.texts:Notice notices.outbox:_Deliveries notices.telling:_Told
         notices.telling:_Teller""",
     "agent": "agent.remote:Spooled agent.orders:Entry agent.logs:Position",
-    "slurm": """platforms.slurm.machines:Machine platforms.slurm.reruns:Rerun platforms.slurm.dependents:Waiter
+    "slurm": """platforms.slurm.machines:Machine platforms.slurm.reruns:Rerun
+        platforms.slurm.dependents:Waiter
         platforms.slurm.holds:Hold platforms.slurm.arrays:Array platforms.slurm.arrays:Watch
         platforms.slurm.specimens:Specimen platforms.slurm.tasks:Run platforms.slurm.tasks:LastFailure""",
     "ecs": """platforms.aws_batch.collecting:_Collection platforms.aws_batch.probes:_Running

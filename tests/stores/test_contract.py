@@ -10,7 +10,7 @@ from nodewarden.core.schedule import Sweeps
 from nodewarden.stores import keys
 from nodewarden.stores.ledger import Ledger
 from nodewarden.stores.records import Note, encode
-from nodewarden.stores.store import Conflict, StoreError
+from nodewarden.stores.store import Conflict, Stored, StoreError
 
 KEY = ("part", "row")
 
@@ -18,7 +18,7 @@ KEY = ("part", "row")
 def test_a_record_comes_back_with_its_version(store):
     assert store.get(KEY) is None
     version = store.put(KEY, Listed("é"), None, inf)
-    assert store.get(KEY) == ("row", Listed("é"), version)
+    assert store.get(KEY) == Stored("row", Listed("é"), version)
 
 
 def test_a_write_or_delete_against_another_version_is_refused_and_changes_nothing(store):

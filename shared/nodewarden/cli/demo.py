@@ -8,8 +8,9 @@ from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 
+from nodewarden.cli.incidents import show_incidents
 from nodewarden.cli.options import BAD_INPUT, DEMO_STATE, Config, Json, State, fail
-from nodewarden.cli.status import show_incidents, status_document
+from nodewarden.cli.status import status_document
 from nodewarden.cli.terminal import heading, print_json, say, table, warn
 from nodewarden.core.actions import Requeue
 from nodewarden.core.text import counted

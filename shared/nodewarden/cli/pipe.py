@@ -5,7 +5,6 @@ import json
 import sys
 import time
 from contextlib import ExitStack, nullcontext
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -38,8 +37,8 @@ def pipe(config: Config = None, state: State = None, event_time: EventTime = Fal
         if settings.notify and not event_time:
             from nodewarden.notices.background import telling
 
-            own_store = partial(open_store, path) if path else partial(nullcontext, store)
-            exits.enter_context(telling(own_store, settings, time.time))
+            notices = telling(lambda: open_store(path) if path else nullcontext(store), settings, time.time)
+            exits.enter_context(notices)
         engine = Pipe(store, settings, None if event_time else time.time)
         for number, line in enumerate(bounded_lines(sys.stdin.buffer), 1):
             _answer(engine, number, line)

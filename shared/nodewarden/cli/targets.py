@@ -34,9 +34,8 @@ def find_nodes(reports: Reports, hostlists: Sequence[str], pool: str | None) -> 
 def find_task(reports: Reports, name: str, pool: str | None) -> str:
     """Returns its pool."""
     ledger = reports.call.ledger
-    pools = [
-        p for p in reports.call.pool_names() if pool in (None, p) and ledger.get(keys.task(p, name), Task)
-    ]
+    pools = [each for each in reports.call.pool_names() if pool in (None, each)]
+    pools = [each for each in pools if ledger.get(keys.task(each, name), Task) is not None]
     return _only(pools, f"task named {name} that failed in the last two days", pool)
 
 

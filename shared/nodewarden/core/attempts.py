@@ -1,6 +1,6 @@
 """One run of a task, and how reports of it merge."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Literal
 
@@ -60,6 +60,8 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
         return self.workload or f"?{self.owner}"
 
 
+_key = attrgetter("task", "number")
+_order = attrgetter("at", "task", "number")
 _identity = attrgetter("started", "workload", "owner", "instance", "resources")
 
 
@@ -93,8 +95,8 @@ def merge(one: Attempt, other: Attempt) -> Attempt:
     )
 
 
-def merged(known: Iterable[Attempt], reports: Iterable[Attempt]) -> list[Attempt]:
-    by_key = {(attempt.task, attempt.number): attempt for attempt in known}
+def merged(known: Sequence[Attempt], reports: Iterable[Attempt]) -> list[Attempt]:
+    by_key = dict(zip(map(_key, known), known, strict=True))
     for report in reports:
         earlier = by_key.get(key := (report.task, report.number))
         by_key[key] = merge(earlier, report) if earlier else report
@@ -106,7 +108,7 @@ def most_recent(attempts: Iterable[Attempt]) -> tuple[Attempt, ...]:
 
     Keeping both lets a busy node's record show a long task's failure as well as a burst of short ones.
     """
-    by_start = sorted(attempts, key=lambda attempt: (attempt.at, attempt.task, attempt.number))
+    by_start = sorted(attempts, key=_order)
     if len(by_start) <= KEPT_ATTEMPTS:
         return tuple(by_start)
     endings = sorted((a.ended, index) for index, a in enumerate(by_start) if a.ended is not None)

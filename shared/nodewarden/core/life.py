@@ -12,27 +12,17 @@ from statistics import median
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodewarden.core.case import evidence
+from nodewarden.core import thresholds
 from nodewarden.core.controls import horizon
 from nodewarden.core.decisions import DecisionKind
-from nodewarden.core.durations import HOUR, MINUTE, spoken
-from nodewarden.core.judge import BURN_STREAK, QUICK_SECONDS, Verdict
+from nodewarden.core.durations import HOUR, spoken
+from nodewarden.core.judge import BURN_STREAK, Verdict
 from nodewarden.core.machines import short_id
 from nodewarden.core.node import Node, Standing, State
 from nodewarden.core.policy import Policy
+from nodewarden.core.thresholds import BACK_OFF, CERTAIN_ODDS, CLEAR_ODDS, DOUBT_ODDS, HOLD_ODDS
 from nodewarden.core.wording import failed_checks
 
-# The odds of a fault at which a node is moved. A wrong hold costs about a minute, and a wrong quarantine
-# hours. Clearing takes less than holding did, so that no node flaps.
-CERTAIN_ODDS = 200.0  # quarantine at once
-QUARANTINE_ODDS = 20.0  # quarantine after a hold, unless it also runs tasks well, which bad luck can mimic
-HOLD_ODDS = 3.0
-URGENT_HOLD_ODDS = 0.3  # for a node whose latest tasks all died quickly: each second of doubt costs another
-CLEAR_ODDS = 0.1
-DOUBT_ODDS = 1.0  # a quarantine ends once the node is more likely sound than not
-
-SHORTEST_HOLD_SECONDS = MINUTE  # unless the node is cleared
-BACK_OFF = 4  # each further quarantine, or unanswered hold, is this many times as long as the last
 PROBATION_TASKS = 8
 PROBATION_SECONDS = HOUR
 
@@ -72,9 +62,9 @@ def next_move(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move 
         return None
     if node.unfit:
         return _unfit(node, policy, now)
-    if _is_guilty(standing, verdict, now):
+    if thresholds.is_guilty(standing, verdict, now):
         return _quarantine(node, verdict, policy, now)
-    if _first_tasks_are_undecided(node, verdict, now):
+    if thresholds.first_tasks_are_undecided(node, verdict, now):
         if standing.state == "held":
             return None
         remark = f"{node.name} gets no more tasks until its first since the quarantine have lived."
@@ -86,8 +76,8 @@ def next_move(node: Node, verdict: Verdict, policy: Policy, now: float) -> Move 
         )
     if standing.state == "held":
         return _from_hold(node, verdict, now)
-    if _is_suspect(standing, verdict):
-        seconds = max(policy.hold_seconds, min(_shortest_hold(standing), policy.quarantine_seconds))
+    if thresholds.is_suspect(standing, verdict):
+        seconds = max(policy.hold_seconds, min(thresholds.shortest_hold(standing), policy.quarantine_seconds))
         return Move(replace(_blamed(node, verdict), state="held", since=now, until=now + seconds), "hold")
     if standing.state == "probation" and _has_served_probation(node, now):
         remark = f"{node.name} has run its tasks well since its quarantine."
@@ -118,73 +108,6 @@ def given_way(node: Node, because: str, now: float) -> Move:
     if node.state == "quarantined":
         return Move(_on_probation(node.standing, now), "probation", remark, on_evidence=False)
     return Move(_back(node.standing, now), "release", remark, on_evidence=False)
-
-
-def _first_tasks_are_undecided(node: Node, verdict: Verdict, now: float) -> bool:
-    """A node on probation that fills up at once has a queue behind it, which waiting would feed to it."""
-    standing = node.standing
-    if not standing.on_probation or standing.kills_within > QUICK_SECONDS or now >= standing.until:
-        return False
-    tasks = evidence(node, now)
-    young = [
-        task
-        for task in tasks
-        if task.outcome == "running" and verdict.heard_until - task.at < standing.kills_within
-    ]
-    return len(young) == len(tasks) > 1
-
-
-def enough_failures(standing: Standing, verdict: Verdict) -> bool:
-    """One failure is never enough, whatever it printed, unless the node has been found guilty before."""
-    return len(verdict.unexplained) >= (1 if standing.on_probation else 2)
-
-
-def _is_suspect(standing: Standing, verdict: Verdict) -> bool:
-    if not enough_failures(standing, verdict) or verdict.waits_its_turn:
-        return False
-    # What one hold has dealt with is no ground for another.
-    fresh = sum((strike.attempt.ended or 0.0) > standing.since for strike in verdict.unexplained)
-    if fresh < (BURN_STREAK if standing.cleared and verdict.odds < HOLD_ODDS else 1):
-        return False
-    return verdict.burning or verdict.odds >= (URGENT_HOLD_ODDS if verdict.streak > 1 else HOLD_ODDS)
-
-
-def _is_guilty(standing: Standing, verdict: Verdict, now: float) -> bool:
-    strikes = verdict.unexplained
-    if verdict.odds < QUARANTINE_ODDS or not enough_failures(standing, verdict):
-        return False
-    # The siblings of a quick death need a moment to die too.
-    if now < min(strike.attempt.at + min(horizon(strike.attempt), 30.0) for strike in strikes):
-        return False
-    if standing.on_probation:
-        return True
-    was_held = standing.state == "held" and _has_waited(standing, now, in_full=False)
-    if verdict.suspects > 1 or (
-        verdict.odds < CERTAIN_ODDS and (verdict.outright_odds < QUARANTINE_ODDS or not was_held)
-    ):
-        return False
-    if any(strike.rerun == "lived" for strike in strikes):
-        return True
-    if not any(strike.vouched for strike in strikes):
-        return False
-    if len({strike.attempt.owner for strike in strikes} - {""}) > 1:
-        return True
-    # One owner's failures may be a range of bad inputs. Only reruns can tell, so they get the whole hold.
-    return was_held and _has_waited(standing, now, in_full=_is_testing(standing, verdict))
-
-
-def _is_testing(standing: Standing, verdict: Verdict) -> bool:
-    return any(
-        strike.rerun == "none" and strike.attempt.task in standing.tests for strike in verdict.unexplained
-    )
-
-
-def _shortest_hold(standing: Standing) -> float:
-    return float(SHORTEST_HOLD_SECONDS * BACK_OFF ** min(standing.open_holds, 8))
-
-
-def _has_waited(standing: Standing, now: float, *, in_full: bool) -> bool:
-    return now >= standing.until or (not in_full and now >= standing.since + SHORTEST_HOLD_SECONDS)
 
 
 def _blamed(node: Node, verdict: Verdict) -> Standing:
@@ -248,12 +171,12 @@ def _from_hold(node: Node, verdict: Verdict, now: float) -> Move | None:
     if not verdict.unexplained or (verdict.odds < CLEAR_ODDS and verdict.streak < 2):
         return Move(_back(standing, now, cleared=True), "release", "That clears the node.", acquits=True)
     unvouched = not any(strike.vouched for strike in verdict.unexplained)
-    answer_may_come = unvouched or verdict.undecided_tasks or _is_testing(standing, verdict)
+    answer_may_come = unvouched or verdict.undecided_tasks or thresholds.is_testing(standing, verdict)
     # On slight evidence a hold is short. It is longer if the node has eaten many, or has gone back to eating.
     in_full = (answer_may_come and verdict.odds >= HOLD_ODDS) or (
         verdict.burning and (standing.open_holds > 0 or verdict.streak >= 2 * BURN_STREAK)
     )
-    if _has_waited(standing, now, in_full=in_full):
+    if thresholds.has_waited(standing, now, in_full=in_full):
         open_holds = standing.open_holds + 1 if verdict.burning else 0
         return Move(_back(standing, now, open_holds), "release", "That is too little to keep it out.")
     return None

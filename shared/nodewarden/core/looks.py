@@ -5,8 +5,9 @@ from math import inf
 from nodewarden.core.actions import Probe
 from nodewarden.core.durations import HOUR, MINUTE
 from nodewarden.core.judge import Verdict
-from nodewarden.core.life import PROBATION_SECONDS, SHORTEST_HOLD_SECONDS, enough_failures, overruled
+from nodewarden.core.life import PROBATION_SECONDS, overruled
 from nodewarden.core.node import Node
+from nodewarden.core.thresholds import SHORTEST_HOLD_SECONDS, enough_failures
 
 WATCH_ODDS = 0.01
 TEST_DELAY_SECONDS = 5.0

@@ -104,12 +104,12 @@ def _terms(node: Node) -> tuple[bool, float]:
 def _owing(node: Node, now: float, *, renews: bool = False) -> Node:
     """Owes the platform the action that makes it agree with `drained`."""
     assert node.decision
-    why, instance = node.decision.why, node.decision.instance
+    why, instance, failures = node.decision.why, node.decision.instance, node.decision.evidence.failures
     node = unconfirmed(node, now)
     if not node.drained:
         reason = f"The pool of {node.name} is now only observed." if node.standing.out else why
         return replace(node, owed=Release(node.pool, node.name, reason, instance), owed_since=now)
     quarantine, until = _terms(node)
-    tasks = tuple(failure.task for failure in node.decision.evidence.failures if not failure.explained)
+    tasks = tuple(failure.task for failure in failures if not failure.explained)
     drain = Drain(node.pool, node.name, why, instance, until, quarantine, renews, tasks)
     return replace(node, owed=drain, owed_since=now, drained_as=(quarantine, until))

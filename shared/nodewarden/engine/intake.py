@@ -98,6 +98,9 @@ class Intake:
 
     def _completed(self, report: TaskReport) -> TaskReport:
         """With what earlier reports of the attempt said and this one leaves out, such as its start."""
+        attempt = report.attempt
+        if attempt.outcome != "failed" and attempt.started is not None and attempt.workload and attempt.owner:
+            return report
         known = self._known(report)
         if known is None:
             return report
@@ -118,12 +121,15 @@ class Intake:
         return with_reports(node, [(report, report.nodes[0][1])]).attempts != node.attempts
 
     def _file_samples(self, reports: Sequence[TaskReport]) -> None:
-        offered: dict[tuple[Level, str, int], list[Control]] = defaultdict(list)
+        alike: dict[tuple[str, str, int], list[Control]] = defaultdict(list)
         for report in reports:
-            control = as_control(report.attempt, min(report.nodes)[0])
-            minute = minute_of(report.attempt.at)
-            for level, subject in subjects(report.attempt):
-                offered[level, subject, minute].append(control)
+            attempt = report.attempt
+            control = as_control(attempt, min(report.nodes)[0])
+            alike[attempt.workload, attempt.owner, minute_of(attempt.at)].append(control)
+        offered: dict[tuple[Level, str, int], list[Control]] = defaultdict(list)
+        for (_, _, minute), controls in alike.items():
+            for level, subject in subjects(controls[0].attempt):
+                offered[level, subject, minute] += controls
         for (level, subject, minute), controls in offered.items():
             key = keys.samples(self.pool, level, subject), keys.minute(minute)
             change = partial(with_controls, offered=controls, size=SAMPLE_SIZE[level])

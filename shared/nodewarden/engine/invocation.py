@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import lru_cache
 from math import inf
 
 from msgspec import Struct
@@ -30,6 +31,7 @@ ATTEMPTS_KEPT_SECONDS = 2 * DAY  # the day for which a failure counts, and the l
 DECISIONS_KEPT_SECONDS = 90 * DAY
 
 _NO_PLACES = Budget()
+_blank = lru_cache(maxsize=1 << 15)(Node)
 
 _log = logging.getLogger(__name__)
 
@@ -65,7 +67,7 @@ class Invocation:
         return self.ledger.get(keys.budget(pool), Budget, fresh=fresh) or _NO_PLACES
 
     def node(self, pool: str, name: str, *, fresh: bool = False) -> Node:
-        return self.ledger.get(keys.node(pool, name), Node, fresh=fresh) or Node(pool, name)
+        return self.ledger.get(keys.node(pool, name), Node, fresh=fresh) or _blank(pool, name)
 
     @property
     def pauses(self) -> Pauses:
@@ -104,7 +106,7 @@ class Invocation:
         # However long the engine has been stopped, the record of a drain must be there to lift it.
         budget = self.budget(pool)
         expires_at = inf if budget.places and budget.place_of(name) else self.forget_at(pool)
-        return self.ledger.update(keys.node(pool, name), Node(pool, name), with_marker, expires_at)
+        return self.ledger.update(keys.node(pool, name), _blank(pool, name), with_marker, expires_at)
 
     def mark_due(self, at: float, pool: str, kind: DueKind, name: str) -> None:
         marker = Due(at, pool, kind, name)

@@ -54,7 +54,8 @@ def moment(value: object) -> float:
         parsed = datetime.fromisoformat(value.upper() if isinstance(value, str) else "")
     except ValueError:
         raise ValueError("must be a time such as 2026-01-05T09:30:00Z") from None
-    return checked_seconds((parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp())
+    seconds = (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+    return seconds if 0 <= seconds < LAST_TIME else checked_seconds(seconds)
 
 
 def _unless_null(check: Callable[[object], Any], default: object) -> PlainValidator:

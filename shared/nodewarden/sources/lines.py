@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import BinaryIO
 
-MAX_LINE_BYTES = 256 * 2**20
+MAX_LINE_BYTES = 128 * 2**20
 TOO_LONG = f"the line is longer than {MAX_LINE_BYTES // 2**20} MiB"
 
 

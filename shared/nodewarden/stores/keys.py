@@ -1,5 +1,6 @@
 """Where each of the engine's records lives."""
 
+import re
 from functools import lru_cache
 from urllib.parse import quote
 
@@ -20,13 +21,14 @@ UNPRINTED = "unprinted"
 OPEN_INCIDENTS = "incidents|open"
 CLOSED_INCIDENTS = "incidents|closed"
 
+_PLAIN = re.compile(r"[A-Za-z0-9_.-]{1,150}")
 _LAST_MINUTE = 10**9 - 1
 
 
 @lru_cache(maxsize=1 << 16)
 def part(name: str) -> str:
     """Azure Tables forbids some characters in a key, and allows 512."""
-    return shortened(quote(name, safe=""), 150) or "%"
+    return name if _PLAIN.fullmatch(name) else shortened(quote(name, safe=""), 150) or "%"
 
 
 def pool(name: str) -> Key:
@@ -68,6 +70,7 @@ def minute(number: int) -> str:
     return f"{_LAST_MINUTE - number:09}"
 
 
+@lru_cache(maxsize=1 << 16)
 def task(pool: str, name: str) -> Key:
     return f"task|{part(pool)}|{part(name)}", "task"
 

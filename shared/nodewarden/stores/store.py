@@ -1,13 +1,15 @@
 """What the engine asks of a store. DynamoDB and Azure Tables offer each of these as one call."""
 
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 Key = tuple[str, str]  # partition and row: ASCII, without / \ # or ?, and at most 512 characters each
 Version = int | str
 
 
-class Stored(NamedTuple):
+class Stored(Struct, frozen=True, gc=False):
     row: str
     record: object
     version: Version

@@ -1,0 +1,86 @@
+"""How much evidence, and how much waiting, it takes to hold a node or to find it guilty."""
+
+from nodewarden.core.case import evidence
+from nodewarden.core.controls import horizon
+from nodewarden.core.durations import MINUTE
+from nodewarden.core.judge import BURN_STREAK, QUICK_SECONDS, Verdict
+from nodewarden.core.node import Node, Standing
+
+# The odds of a fault at which a node is moved. A wrong hold costs about a minute, and a wrong quarantine
+# hours. Clearing takes less than holding did, so that no node flaps.
+CERTAIN_ODDS = 200.0  # quarantine at once
+QUARANTINE_ODDS = 20.0  # quarantine after a hold, unless it also runs tasks well, which bad luck can mimic
+HOLD_ODDS = 3.0
+URGENT_HOLD_ODDS = 0.3  # for a node whose latest tasks all died quickly: each second of doubt costs another
+CLEAR_ODDS = 0.1
+DOUBT_ODDS = 1.0  # a quarantine ends once the node is more likely sound than not
+
+SHORTEST_HOLD_SECONDS = MINUTE  # unless the node is cleared
+BACK_OFF = 4  # each further quarantine, or unanswered hold, is this many times as long as the last
+
+
+def first_tasks_are_undecided(node: Node, verdict: Verdict, now: float) -> bool:
+    """A node on probation that fills up at once has a queue behind it, which waiting would feed to it."""
+    standing = node.standing
+    if not standing.on_probation or standing.kills_within > QUICK_SECONDS or now >= standing.until:
+        return False
+    tasks = evidence(node, now)
+    young = [
+        task
+        for task in tasks
+        if task.outcome == "running" and verdict.heard_until - task.at < standing.kills_within
+    ]
+    return len(young) == len(tasks) > 1
+
+
+def enough_failures(standing: Standing, verdict: Verdict) -> bool:
+    """One failure is never enough, whatever it printed, unless the node has been found guilty before."""
+    return len(verdict.unexplained) >= (1 if standing.on_probation else 2)
+
+
+def is_suspect(standing: Standing, verdict: Verdict) -> bool:
+    if not enough_failures(standing, verdict) or verdict.waits_its_turn:
+        return False
+    # What one hold has dealt with is no ground for another.
+    fresh = sum((strike.attempt.ended or 0.0) > standing.since for strike in verdict.unexplained)
+    if fresh < (BURN_STREAK if standing.cleared and verdict.odds < HOLD_ODDS else 1):
+        return False
+    return verdict.burning or verdict.odds >= (URGENT_HOLD_ODDS if verdict.streak > 1 else HOLD_ODDS)
+
+
+def is_guilty(standing: Standing, verdict: Verdict, now: float) -> bool:
+    strikes = verdict.unexplained
+    if verdict.odds < QUARANTINE_ODDS or not enough_failures(standing, verdict):
+        return False
+    # The siblings of a quick death need a moment to die too.
+    if now < min(strike.attempt.at + min(horizon(strike.attempt), 30.0) for strike in strikes):
+        return False
+    if standing.on_probation:
+        return True
+    was_held = standing.state == "held" and has_waited(standing, now, in_full=False)
+    if verdict.suspects > 1 or (
+        verdict.odds < CERTAIN_ODDS and (verdict.outright_odds < QUARANTINE_ODDS or not was_held)
+    ):
+        return False
+    if any(strike.rerun == "lived" for strike in strikes):
+        return True
+    if not any(strike.vouched for strike in strikes):
+        return False
+    if len({strike.attempt.owner for strike in strikes} - {""}) > 1:
+        return True
+    # One owner's failures may be a range of bad inputs. Only reruns can tell, so they get the whole hold.
+    return was_held and has_waited(standing, now, in_full=is_testing(standing, verdict))
+
+
+def is_testing(standing: Standing, verdict: Verdict) -> bool:
+    return any(
+        strike.rerun == "none" and strike.attempt.task in standing.tests for strike in verdict.unexplained
+    )
+
+
+def shortest_hold(standing: Standing) -> float:
+    return float(SHORTEST_HOLD_SECONDS * BACK_OFF ** min(standing.open_holds, 8))
+
+
+def has_waited(standing: Standing, now: float, *, in_full: bool) -> bool:
+    return now >= standing.until or (not in_full and now >= standing.since + SHORTEST_HOLD_SECONDS)
