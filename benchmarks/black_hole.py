@@ -1,6 +1,6 @@
 """How many attempts one broken node of eight burns on real Slurm. It needs root, as the tests' Slurm does.
 
-python -m benchmarks.black_hole [--trials N] [--to-the-end] [PATH...]
+python -m benchmarks.black_hole [--trials N] [--instant] [--to-the-end] [PATH...]
 """
 
 import argparse
@@ -33,16 +33,16 @@ PATHS = {
 }
 
 
-def trial(path, to_the_end):
+def trial(path, options):
     """The attempts burned, the seconds from the first until the burning stopped, and the jobs completed."""
     with running_pool(8, broken=[BROKEN]) as pool, PATHS[path](pool):
         time.sleep(4 + random.random())  # past every start-up, and at any point between two polls
-        array = pool.submit_array(JOBS, SECONDS)
+        array = pool.submit_array(JOBS, SECONDS, imports=not options.instant)
         wait_until(lambda: pool.burned(BROKEN), "the first failure")
         began = time.monotonic()
         wait_until(lambda: len(pool.runs()) >= JOBS or pool.slurm.reservations(), "the burning to stop")
         seconds = time.monotonic() - began
-        if to_the_end and path != "none":
+        if options.to_the_end and path != "none":
             pool.wait_for_completion(array, JOBS)
         time.sleep(1)
         return pool.burned(BROKEN), seconds, pool.outcomes(array).count("COMPLETED")
@@ -53,13 +53,12 @@ def main():
     parser.add_argument("paths", nargs="*", metavar="PATH", help=f"any of {', '.join(PATHS)}; by default all")
     parser.add_argument("--trials", type=int, default=10)
     parser.add_argument("--to-the-end", action="store_true", help="also wait for every job, about 3 minutes")
+    parser.add_argument("--instant", action="store_true", help="jobs fail without starting Python")
     options = parser.parse_args()
     if unknown := set(options.paths) - set(PATHS):
         parser.error(f"there is no path {unknown.pop()}")
     for path in options.paths or PATHS:
-        burned, seconds, completed = zip(
-            *(trial(path, options.to_the_end) for _ in range(options.trials)), strict=True
-        )
+        burned, seconds, completed = zip(*(trial(path, options) for _ in range(options.trials)), strict=True)
         ending = f"; completed {list(completed)}" if options.to_the_end and path != "none" else ""
         print(
             f"{path:9} burned {median(burned):g} at the median, {sorted(burned)}, in {median(seconds):.1f} s"

@@ -7,6 +7,10 @@ def test_a_failure_hurries_the_next_polls_and_then_the_pace_returns():
     assert gaps == [1.0, *[0.15] * 6, 1.0, 1.0]
 
 
+def test_an_untried_machine_is_watched_more_closely():
+    assert Pace(3.0).after_poll(0.01, saw_failure=False, is_wary=True) == 2.0
+
+
 def test_endless_failures_add_at_most_thirty_polls_a_minute():
     pace, seconds, polls = Pace(1.0), 0.0, 0
     while seconds < 3600:

@@ -38,6 +38,7 @@ class Pool:
         self.slurm, self.folder = cluster, cluster.folder
         self.state = self.folder / "state.db"
         self._runs, self._hurry = cluster.output / "runs", cluster.output / "hurry"
+        self._states = {}
         self._runs.touch()
         self._runs.chmod(0o666)
         # All nodes share one file system, so this stands for the python3 on each node's own disk.
@@ -66,11 +67,16 @@ class Pool:
     def _packages(self, node):
         return next((self.folder / "nodes" / node).glob("lib/python*/site-packages"))
 
-    def submit_array(self, count, seconds, *options):
-        """Each job imports the module, and then works for that long unless `hurry` has been called."""
+    def submit_array(self, count, seconds, *options, imports=True):
+        """Each job imports the module, and then works for that long unless `hurry` has been called.
+
+        Without `imports` it only looks for the file, and so fails sooner than Python can start.
+        """
+        look = f"{self.folder}/nodes/$SLURMD_NODENAME/lib/python*/site-packages"
+        check = f"{self.python} -c 'import {MODULE}'" if imports else f"[ -e {look}/{MODULE}.py ]"
         script = (
             f"echo $SLURM_ARRAY_TASK_ID $SLURMD_NODENAME >> {self._runs}\n"
-            f"{self.python} -c 'import {MODULE}' || exit 1\n"
+            f"{check} || exit 1\n"
             f"[ -e {self._hurry} ] || sleep {seconds}"
         )
         return self.slurm.submit(script, f"--array=1-{count}", *options)
@@ -87,7 +93,8 @@ class Pool:
         return sum(where == node for _, where in self.runs())
 
     def outcomes(self, array):
-        return [state for task, state in self.slurm.jobs("State").items() if task.startswith(f"{array}_")]
+        self._states |= self.slurm.jobs("State")  # on a slow machine, Slurm forgets the first jobs meanwhile
+        return [state for task, state in self._states.items() if task.startswith(f"{array}_")]
 
     def wait_for_completion(self, array, count):
         wait_until(lambda: self.outcomes(array) == ["COMPLETED"] * count, "every job to complete", 420)

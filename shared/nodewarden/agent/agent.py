@@ -71,7 +71,8 @@ class Agent:
         if failures:
             self._failure_at = began
         is_quick = any((job.ended or 0.0) - (job.started or 0.0) <= QUICK_SECONDS for job in failures)
-        self._poll_at = began + self._pace.after_poll(self._platform.listing_seconds, saw_failure=is_quick)
+        took, is_wary = self._platform.listing_seconds, self._platform.has_untried_room()
+        self._poll_at = began + self._pace.after_poll(took, saw_failure=is_quick, is_wary=is_wary)
         self._logs.follow()
         if began >= self._heartbeat_at:
             self._heartbeat_at = began + MINUTE

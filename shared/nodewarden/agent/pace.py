@@ -2,10 +2,12 @@
 
 from nodewarden.core.durations import MINUTE
 
+_WARY_SHARE = 2 / 3  # of the usual gap, while a machine that may have come up broken has room for a job
 _HURRIED_SECONDS = 0.15
 _HURRIED_POLLS_PER_FAILURE = 6
 _HURRIED_POLLS_PER_MINUTE = 30  # so that a cluster where something is always failing is not always hurried
 _BUSY_SHARE = 0.25  # of the time, at most, is spent in polls
+_SLOW_SECONDS = 0.5  # a burst of failures slows the controller a little, just when haste matters most
 _LONGEST_SECONDS = MINUTE
 _LONGEST_WHILE_DOWN_SECONDS = 10.0
 
@@ -17,17 +19,18 @@ class Pace:
         self._usual = usual_seconds
         self._hurried_polls, self._allowance, self._wait_while_down = 0, float(_HURRIED_POLLS_PER_MINUTE), 0.0
 
-    def after_poll(self, took_seconds: float, *, saw_failure: bool) -> float:
+    def after_poll(self, took_seconds: float, *, saw_failure: bool, is_wary: bool = False) -> float:
         """The seconds from the start of that poll to the start of the next."""
         self._wait_while_down = 0.0
         if saw_failure:
             self._hurried_polls = _HURRIED_POLLS_PER_FAILURE
-        seconds = self._usual
+        seconds = self._usual * (_WARY_SHARE if is_wary else 1)
         if self._hurried_polls and self._allowance >= 1:
             seconds = _HURRIED_SECONDS
             self._allowance -= 1
         self._hurried_polls = max(0, self._hurried_polls - 1)
-        seconds = max(seconds, min(took_seconds / _BUSY_SHARE, _LONGEST_SECONDS))
+        if took_seconds > _SLOW_SECONDS or seconds != _HURRIED_SECONDS:
+            seconds = max(seconds, min(took_seconds / _BUSY_SHARE, _LONGEST_SECONDS))
         earned = _HURRIED_POLLS_PER_MINUTE * seconds / MINUTE
         self._allowance = min(self._allowance + earned, _HURRIED_POLLS_PER_MINUTE)
         return seconds

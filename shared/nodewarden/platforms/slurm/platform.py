@@ -20,6 +20,7 @@ from nodewarden.platforms.slurm.tasks import FAILED_STATES, Tasks
 from nodewarden.platforms.slurm.visits import Visits
 
 _POLLS_PER_SURVEY = 5  # nodes change less often than jobs, and cost more to list
+_NEW_SECONDS = 900
 _SURVEY_SHARE = 0.05  # of the time, at most
 
 
@@ -54,6 +55,13 @@ class SlurmPlatform:
             self._outputs.ask_for_message(job)
         self._machines.note_work({node for job in news if job.state == "COMPLETED" for node in job.nodes})
         return [job for job in failures if not all(map(self._holds.in_force, job.nodes))]
+
+    def has_untried_room(self) -> bool:
+        """Whether a new machine, which has yet to complete a job, could take one now and then be held."""
+        cluster, new_since = self._cluster, self._cluster.clock() - _NEW_SECONDS
+        untried = (m.node for m in self._machines.all() if m.since > new_since and not m.has_worked)
+        nodes = (cluster.nodes.get(name) for name in untried if name not in self._holds.all)
+        return cluster.policy.acts and any(node and node.has_room and not node.drained_by for node in nodes)
 
     def perform(self, action: Action) -> bool:
         try:
