@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+# More than the cores, because the tests on real Slurm and Terraform mostly wait.
+WORKERS ?= 5
 
 .PHONY: demo test lint setup lock package bench
 
-demo: setup
+demo: .venv/runnable
 	$(BIN)/nodewarden demo
 
 test: lint
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n $(WORKERS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -17,9 +20,14 @@ lint: setup
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml requirements.lock
+# The demo needs no cloud SDK and no test tool, and they take minutes to install.
+.venv/runnable: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.lock -e .
+	$(PIP_INSTALL) -c requirements.lock -e .
+	touch $@
+
+.venv/installed: .venv/runnable
+	$(PIP_INSTALL) --no-compile -r requirements.lock
 	touch $@
 
 # The lock pins versions and names no index, so it works behind any mirror.

@@ -94,8 +94,6 @@ GUARDS = {
         "every decision is filed and published",
     ),
 }
-# Where to start looking, for a guard that is rarely needed. Any seed would do, given time.
-FIRST_SEEDS = {}
 
 
 @pytest.mark.parametrize("guard", GUARDS)
@@ -103,8 +101,7 @@ def test_the_simulator_notices_when_a_guard_is_removed(guard, monkeypatch):
     where, stand_in, promise = GUARDS[guard]
     with monkeypatch.context() as patched:
         patched.setattr(f"nodewarden.{where}", stand_in)
-        first = FIRST_SEEDS.get(guard, 0)
-        found = ((seed, broken) for seed in range(first, first + 2000) if (broken := outcome(seed)[1]))
-        seed, broken = next((seed, broken) for seed, broken in found if promise in ("", broken))
-    print(guard, seed, broken)
+        found = ((seed, broken) for seed in range(1000) if (broken := outcome(seed)[1]))
+        seed = next((seed for seed, broken in found if promise in ("", broken)), None)
+    assert seed is not None, f"nothing missed {guard}"
     assert outcome(seed)[1] == ""

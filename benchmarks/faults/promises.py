@@ -4,6 +4,7 @@ from math import inf
 
 from benchmarks.faults.pool import POOL, is_rerunnable
 from nodewarden.core.actions import Drain, Reboot, Release, Replace, Requeue
+from nodewarden.core.budget import Budget
 from nodewarden.core.durations import MINUTE
 from nodewarden.core.events import NodeResumed, TaskReport
 from nodewarden.core.schedule import Due
@@ -79,6 +80,8 @@ class Referee:
 
     def obeyed(self):
         expect(len(self.pool.ours()) <= self.pool.budget, "the budget holds")
+        budget = Ledger(self.store).get(keys.budget(POOL), Budget) or Budget()
+        expect(all(map(budget.place_of, self.pool.ours())), "every drain of ours has its place in the budget")
 
     def settled(self):
         """The faults have stopped, and tasks have run for a while."""

@@ -5,6 +5,7 @@ import pytest
 from nodewarden.core.actions import Drain
 from tests.scene import (
     DAY,
+    EPOCH,
     HOUR,
     MINUTE,
     Scene,
@@ -170,3 +171,9 @@ def test_pools_do_not_share_nodes_or_settings():
     )
     assert [(action.pool, action.node) for action in scene.told(Drain)] == [("hpc", "n0")]
     assert scene.reports.explain("n1", "test-1")[0].node.state == "held"
+
+
+def test_a_resume_that_is_heard_of_only_after_the_verdict_still_wins():
+    scene = quarantined()
+    assert scene.reports.explain("n0")[0].node.standing.since > EPOCH + 35
+    assert scene.send([event("node.resumed", 35, node="n0")]).releases == ["n0"]

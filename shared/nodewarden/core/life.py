@@ -45,7 +45,8 @@ def overruled(node: Node) -> Move | None:
     if not node.machine.ran(*standing.blamed_for):
         what = "is a new machine" if node.machine.present else "is gone"
         remark = f"{node.name} {what}, so its history ends here."
-    elif node.resumed_at >= standing.since:
+    # News of a resume can come after a verdict that rests on what the resume had wiped.
+    elif node.resumed_at >= standing.since or node.resumed_at > standing.blamed_for[1]:
         remark = f"An operator resumed {node.name}, so its evidence starts afresh."
     elif standing.out and node.drained_by_others:
         remark = f"Someone else has drained {node.name}, so it is theirs to resume."

@@ -50,6 +50,9 @@ def refusal(node: Node) -> Move:
 def with_action_due(node: Node, policy: Policy, now: float) -> Node:
     """Owes the platform a drain or a release wherever it has been told otherwise than the node stands."""
     if node.drained_by_others:
+        if node.drained and node.others_drained_at < node.owed_since:
+            # The news is older than our drain. If theirs had been lifted by then, ours is the one in place.
+            node = replace(node, stray_drain_until=now + _STRAY_SECONDS)
         return replace(unconfirmed(node, now), drained=False, owed=None)
     # A pause leaves a drain in place. Going back to observe lifts it.
     wanted = node.standing.out and (policy.acts or (node.drained and policy.mode != "observe"))
@@ -80,10 +83,13 @@ def confirmed(node: Node, done: NodeAction, now: float, refusal: str = "") -> No
         # It is repeated until nothing that would undo it can still be on its way.
         is_final = node.owed_since >= strays.get(type(done), -inf)
         return replace(node, owed=None, refusal=refusal) if is_final else node
-    is_stale = isinstance(done, Release) if node.drained else isinstance(done, Drain)
-    if is_stale and node.decision and not node.drained_by_others:
-        return _owing(without_repair(node), now)
-    return node
+    return _owing(without_repair(node), now) if is_stale(node, done) and not refusal else node
+
+
+def is_stale(node: Node, done: NodeAction) -> bool:
+    """Whether it has left the platform otherwise than the node now stands."""
+    is_opposite = isinstance(done, Release) if node.drained else isinstance(done, Drain)
+    return is_opposite and node.decision is not None and not node.drained_by_others
 
 
 def unconfirmed(node: Node, now: float) -> Node:

@@ -152,7 +152,8 @@ class Reviews:
     def _perform(self, node: Node) -> Node:
         while (action := node.owed) and (done := self.call.perform(action)):
             confirm = partial(moves.confirmed, done=action, now=self.call.now, refusal=done.refusal)
-            before, node = self.call.update_node(self.pool, node.name, confirm)
-            if node.owed == before.owed:  # whoever owes that is performing it
+            _, node = self.call.update_node(self.pool, node.name, confirm)
+            # Whoever came to owe anything else is performing it.
+            if not moves.is_stale(node, action):
                 break
         return node
