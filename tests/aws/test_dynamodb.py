@@ -12,7 +12,7 @@ from nodewarden.services.aws.calls import CONFIG
 from nodewarden.settings import read_settings
 from nodewarden.stores.dynamodb import DynamoStore
 from nodewarden.stores.records import Note
-from nodewarden.stores.store import Conflict, StoreError
+from nodewarden.stores.store import Conflict, Stored, StoreError
 from tests.aws.stack import client, create_stack
 
 KEY = ("part", "row")
@@ -47,7 +47,7 @@ def losing_first_reply(table, meanwhile=lambda: None, arrives=True):
 def test_a_write_whose_reply_was_lost_is_not_taken_for_a_lost_race(table, store):
     first = losing_first_reply(table).put(KEY, Listed("a"), None, inf)
     second = losing_first_reply(table).put(KEY, Listed("b"), first, inf)
-    assert store.get(KEY) == ("row", Listed("b"), second)
+    assert store.get(KEY) == Stored("row", Listed("b"), second)
     losing_first_reply(table).delete(KEY, second)
     assert store.get(KEY) is None
 
