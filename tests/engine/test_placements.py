@@ -56,3 +56,9 @@ def test_a_late_spot_notice_clears_the_node_that_shared_the_lost_tasks(told):
 def test_a_machine_whose_id_is_not_yet_known_is_not_taken_for_the_one_before_it():
     scene = Scene().play(ready(["n0"], instance="i-old"), [ended("i-old", 5)], black_hole())
     assert [(drain.node, drain.instance) for drain in scene.told(Drain)] == [("n0", "")]
+
+
+def test_of_two_machines_that_take_a_name_in_the_same_instant_it_is_the_one_that_runs_tasks():
+    twins = [*ready(["n0"], instance="i-9"), *ready(["n0"], instance="i-1")]
+    scene = Scene().play(twins, black_hole({"name": "n0", "instance": "i-1"}))
+    assert [drain.instance for drain in scene.told(Drain)] == ["i-1"]

@@ -82,7 +82,7 @@ def current_machine(instances: tuple[Instance, ...]) -> Machine:
         return _PLAIN_MACHINE
     unnamed = next((instance for instance in instances if not instance.id), Instance(""))
     named = [instance for instance in instances if instance.id]
-    current = max(named, key=lambda instance: (instance.took_the_name, instance.id), default=unnamed)
+    current = max(named, key=lambda i: (i.took_the_name, i.last_task, i.id), default=unnamed)
     gone = max(current.gone, unnamed.gone)
     last_sign = max(current.last_task, current.last_ready, unnamed.last_task, unnamed.last_ready)
     # Merely learning the id of the only machine that the name has had does not make it a new one.
