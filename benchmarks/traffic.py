@@ -121,8 +121,8 @@ def main():
     if not options.in_memory:
         real_clients()
     metered("100 nodes, as above", everyday(100, 400, seconds=60))
-    metered("1,000 nodes, 40 tasks each", everyday(1_000, 40_000))
-    metered("the same in batches of 100", everyday(1_000, 40_000), 100)
+    metered("1,000 nodes, 20 tasks each", everyday(1_000, 20_000))
+    metered("the same in batches of 100", everyday(1_000, 20_000), 100)
     metered("10,000 nodes, 2 tasks each", everyday(10_000, 20_000))
     metered("one array of 10,000, started in 10 s", everyday(10_000, 10_000, 10_000, seconds=100))
     metered("3 nodes, a job at a time", everyday(3, 600, array_size=1, seconds=3600))

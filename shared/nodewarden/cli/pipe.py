@@ -42,6 +42,7 @@ def pipe(config: Config = None, state: State = None, event_time: EventTime = Fal
         engine = Pipe(store, settings, None if event_time else time.time)
         for number, line in enumerate(bounded_lines(sys.stdin.buffer), 1):
             _answer(engine, number, line)
+    gc.freeze()  # nor need it look at the end
 
 
 def _answer(engine: Pipe, number: int, line: bytes | None) -> None:

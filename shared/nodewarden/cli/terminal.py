@@ -3,10 +3,10 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+if TYPE_CHECKING:  # it is imported where it is used, since `pipe` and JSON have no use for it
+    from rich.console import Console
 
 _STYLES = {
     "held": "yellow",
@@ -25,11 +25,15 @@ def plain(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def _console() -> Console:
+def _console() -> "Console":
+    from rich.console import Console
+
     return Console(highlight=False, width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
 
 
 def say(text: str = "", style: str = "") -> None:
+    from rich.text import Text
+
     _console().print(Text(plain(text), style))
 
 
@@ -40,6 +44,9 @@ def heading(text: str) -> None:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], wrapping: int = 1) -> None:
     """The last `wrapping` columns take what room is left, and wrap."""
+    from rich.table import Table
+    from rich.text import Text
+
     grid = Table(box=None, header_style="dim", show_header=any(headers), padding=(0, 0, 0, 2))
     for index, header in enumerate(headers, 1):
         grid.add_column(

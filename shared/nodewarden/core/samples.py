@@ -5,7 +5,6 @@ the order of arrival, and it soon stops changing however large the array: there 
 The node comes first in the draw, so a node that eats the queue cannot crowd out the others.
 """
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 from zlib import crc32
@@ -54,7 +53,8 @@ def as_control(attempt: Attempt, node: str) -> Control:
 
 def with_controls(sample: Sample, offered: Iterable[Control], size: int) -> Sample:
     if len(sample.controls) == size:
-        offered = [control for control in offered if control.draw <= sample.controls[-1].draw]
+        highest = sample.controls[-1].draw
+        offered = [control for control in offered if control.draw <= highest]
         if not offered:
             return sample
     by_draw = {control.draw: control for control in sample.controls}
@@ -63,10 +63,13 @@ def with_controls(sample: Sample, offered: Iterable[Control], size: int) -> Samp
         by_draw[control.draw] = (
             replace(known, attempt=merge(known.attempt, control.attempt)) if known else control
         )
-    taken: Counter[str] = Counter()
+    if len(by_draw) == len(sample.controls):  # only news of those that it has
+        return Sample(tuple(by_draw.values()))
+    taken: dict[str, int] = {}
     kept = []
     for draw in sorted(by_draw):
-        taken[by_draw[draw].node] += 1
-        if taken[by_draw[draw].node] <= PER_NODE:
-            kept.append(by_draw[draw])
+        control = by_draw[draw]
+        taken[control.node] = count = taken.get(control.node, 0) + 1
+        if count <= PER_NODE:
+            kept.append(control)
     return Sample(tuple(kept[:size]))

@@ -27,6 +27,7 @@ from nodewarden.documents.events import Document, cloud_event
 from nodewarden.sources import errors, shapes
 from nodewarden.sources.checks import checks_of
 from nodewarden.sources.fields import (
+    moment,
     tag,
 )
 from nodewarden.sources.launch_events import LAUNCH_TYPES, read_launch_event
@@ -50,14 +51,26 @@ def outcome_of(reason: shapes.Reason) -> Outcome:
 def read_event(raw: object) -> Event:
     if not isinstance(raw, dict):
         raise BadEvent("an event must be a JSON object")
+    kind, time, data = _opened(raw)
+    try:
+        return _read_data(kind, time, data)
+    except ValidationError as error:
+        raise BadEvent(complaint(error, "data.")) from None
+
+
+def _opened(raw: Document) -> tuple[str, float, Document]:
+    kind, data = raw.get("type"), raw.get("data")
+    try:
+        # Nearly every event is a sound CloudEvent, and needs no search for its fields.
+        if isinstance(kind, str) and isinstance(data, dict) and "detail" not in raw:
+            return kind, moment(raw.get("time")), data
+    except ValueError:
+        pass
     try:
         envelope = shapes.Envelope.model_validate(raw)
     except ValidationError as error:
         raise BadEvent(complaint(error)) from None
-    try:
-        return _read_data(envelope.type, envelope.time, envelope.data or {})
-    except ValidationError as error:
-        raise BadEvent(complaint(error, "data.")) from None
+    return envelope.type, envelope.time, envelope.data or {}
 
 
 def is_ours(raw: dict[str, Any]) -> bool:
@@ -69,8 +82,8 @@ def as_cloud_event(raw: Document) -> Document:
     """A valid event, from whichever envelope."""
     if {"specversion", "id", "source", "type", "time", "data"} <= raw.keys():
         return raw
-    envelope = shapes.Envelope.model_validate(raw)
-    return cloud_event(envelope.type.removeprefix("nodewarden."), envelope.time, envelope.data or {})
+    kind, time, data = _opened(raw)
+    return cloud_event(kind.removeprefix("nodewarden."), time, data)
 
 
 def _read_data(kind: str, time: float, data: dict[str, Any]) -> Event:

@@ -70,7 +70,6 @@ def minute(number: int) -> str:
     return f"{_LAST_MINUTE - number:09}"
 
 
-@lru_cache(maxsize=1 << 16)
 def task(pool: str, name: str) -> Key:
     return f"task|{part(pool)}|{part(name)}", "task"
 
