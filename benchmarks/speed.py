@@ -49,14 +49,11 @@ def against_parsing(trace, folder):
 
 def scaling(folder):
     start_up, _ = cost(PIPE, times=3)
-    # The second has ten times the nodes of the first, and the third ten times the tasks on each node.
-    for nodes, tasks, seconds in (
-        (1_000, 5_000, 60),
-        (10_000, 50_000, 600),
-        (1_000, 50_000, 60),
-    ):
+    # Ten times the nodes, with five tasks on each. Then ten times the tasks, on nodes whose records are full.
+    sizes = (1_000, 5_000, 60), (10_000, 50_000, 600), (50, 5_000, 60), (50, 50_000, 60)
+    for nodes, tasks, seconds in sizes:
         events = written(everyday(nodes, tasks, seconds=seconds), lines := folder / "scale")
-        cpu = cost(PIPE, lines, 2)[0] - start_up
+        cpu = cost(PIPE, lines, 3 if tasks < 10_000 else 1)[0] - start_up
         print(f"{nodes:6,} nodes, {events:9,} events: {cpu:5.1f} s, {1e6 * cpu / events:.0f} µs each")
 
 
