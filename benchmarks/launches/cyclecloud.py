@@ -14,6 +14,7 @@ _STATUSES = {"creating": "Acquiring", "alive": "Ready", "failed": "Failed", "del
 class FakeCycleCloud(FakeCloud):
     provider, scope = "cyclecloud", "Lab_HPC"
     spec = {"sets": [{"nodearray": "htc", "count": 1, "nodeAttributes": {"Purpose": NAME}}]}
+    unknown_request_status = 404  # the reference allows 400 too
 
     @property
     def operations(self) -> dict[str, str]:
@@ -52,8 +53,10 @@ class FakeCycleCloud(FakeCloud):
         token = query.get("request_id")
         if path == "/operations/":
             return json_reply(200, [{"action": "create"}] if token in self.operations else [])
-        if path != NODES or (token and token not in self.operations):
+        if path != NODES:
             return self.error(404, "", "Not found.")
+        if token and token not in self.operations:
+            return self.error(self.unknown_request_status, "", f"No operation found for request id {token}")
         machines = [
             machine
             for machine in world.visible(world.existing())

@@ -104,7 +104,8 @@ class CycleCloud:
         try:
             answer = self._call("GET", self._nodes, params=selector)
         except rest.Rejected as error:
-            if error.status == 404:
+            # Microsoft's own clients go by these words, and the reference does not give their status.
+            if error.status == 404 or "No operation found for request id" in error.problem.message:
                 return []
             raise
         nodes = answer.get("nodes")
