@@ -38,7 +38,7 @@ ENDS = [
     (p.health(), "retired"),
     (p.arm("DeleteSuccess", f"{VMS}/delete"), "terminated"),
     (p.arm("ActionSuccess", f"{VMS}/deallocate/action"), "deallocated"),
-    (p.resource_health(availabilityState="Unavailable"), "unavailable"),
+    (p.resource_health(annotationName="VirtualMachineMigrationInitiatedForRepair"), "host_failure"),
     (p.resource_health(annotationName="VirtualMachinePreempted"), "preempted"),
     (
         p.as_cloud_events(p.resource_health(annotationName="VirtualMachineDeallocationInitiated")),
@@ -72,7 +72,10 @@ IGNORED = [
     (p.arm("DeleteFailure", f"{VMS}/delete"), "neither created nor ended"),
     (p.resource_health(availabilityState="Available"), "neither gone nor ready"),
     (p.resource_health(availabilityState="Unknown"), "neither gone nor ready"),
+    (p.resource_health(availabilityState="Unavailable"), "neither gone nor ready"),
     (p.resource_health(annotationName="VirtualMachineCrashed"), "does not say"),
+    (p.resource_health(annotationName="VirtualMachineHostCrashed"), "does not say"),
+    (p.resource_health(annotationName="VirtualMachineHostRebootedForRepair"), "does not say"),
     (p.resource_health(annotationName="VirtualMachineScheduledForServiceHealing"), "does not say"),
     (p.cyclecloud("ClusterStarted"), "about no node"),
     (p.cyclecloud("NodeCreated", "Canceled"), "Canceled"),
@@ -253,7 +256,7 @@ def dying_machine(instance, pool="hpc", **identity):
         (
             NODE_ID.lower(),
             {"aliases": [MACHINE]},
-            p.resource_health(at=EPOCH + 16, availabilityState="Unavailable"),
+            p.resource_health(at=EPOCH + 16, annotationName="VirtualMachineDeallocationInitiated"),
         ),
         (
             NODE_ID.lower(),

@@ -16,15 +16,14 @@ _MACHINE = re.compile(
     r"(?P<scale_set>/virtualMachineScaleSets/[^/]+)?/virtualMachines/[^/]+"
 )
 _ACTIONS = {"deallocate": "deallocated", "poweroff": "stopped"}
-# What ends every task on a machine, through no fault of its own or theirs. A crash of the guest is not
-# here, as it may well be the node's fault; nor is a reboot on request, which may be our own repair.
+# "Gone" ends a machine's history, and so its quarantine. It is said of one that powers down or moves to
+# another host, and of planned maintenance, which would otherwise be a strike against every node in turn.
+# A crash of the guest or its host may be the node's fault, and a reboot on request our own repair.
 _ANNOTATIONS = {
     "VirtualMachinePreempted": "preempted",
     "VirtualMachineDeallocationInitiated": "deallocated",
     "VirtualMachineStopInitiatedByControlPlane": "stopped",
     "VirtualMachineStoppedInternally": "stopped",
-    "VirtualMachineHostCrashed": "host_failure",
-    "VirtualMachineHostRebootedForRepair": "host_failure",
     "VirtualMachineMigrationInitiatedForRepair": "host_failure",
     "VirtualMachineMigrationInitiatedForPlannedMaintenance": "maintenance",
     "VirtualMachineRebootInitiatedForPlannedMaintenance": "maintenance",
@@ -85,10 +84,9 @@ def _of_health(health: _Health, time: float) -> Document:
         raise Ignored("the health event is not about a virtual machine")
     if reason := _ANNOTATIONS.get(health.annotation):
         return _gone(machine, time, reason)
-    if health.state == "Unavailable":
-        return _gone(machine, time, "unavailable")
     if health.annotation:
         raise Ignored(f"the annotation {health.annotation} does not say that the machine has gone")
+    # It is "Unavailable" during any reboot.
     raise Ignored(
         f"the machine is {health.state or 'in no named state'}, which says neither gone nor ready for work"
     )
