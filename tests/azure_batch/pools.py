@@ -73,6 +73,7 @@ class Pool:
     wanted: int = 0  # what the formula comes to
     room: float = inf  # how many nodes can be had
     shortage: str = "AllocationTimedout"
+    resize_timeout: str = "PT20M"  # that of its last resize or removal
     steady_at: float | None = None
     errors: list = field(default_factory=list)
     version: int = 0

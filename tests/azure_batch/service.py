@@ -135,6 +135,7 @@ class FakeBatch:
                 pool.target[not node.dedicated] -= 1
                 self.account.become(node, "leavingpool")
                 self._stop_tasks(node, call.body.get("nodeDeallocationOption"))
+        pool.resize_timeout = call.body.get("resizeTimeout", "PT15M")
         self.account.resize(pool)
         return Reply(202)
 

@@ -196,7 +196,7 @@ def test_two_removals_in_a_row_are_both_made_good(lab, pool):
         assert lab.adapter.perform(Replace(*lab.target(pool, node)))
         lab.tick(60)
     lab.poll()
-    assert pool.target == [3, 0]
+    assert (pool.target, pool.resize_timeout) == ([3, 0], "PT20M")
 
 
 @pytest.mark.parametrize("repair", [Reboot, Replace])
@@ -220,6 +220,15 @@ def test_a_rerun_waits_for_the_drain_saves_the_output_and_is_the_next_attempt(la
     assert rerun(lab, node)
     assert len(lab.batch.posts("reactivate")) == 1
     assert [data["attempt"] for data in of_kind(lab.poll(), "task.succeeded")] == [2]
+
+
+@pytest.mark.parametrize("refusal", [(429, "TooManyRequests"), (503, "ServerBusy")])
+def test_a_rerun_does_not_wipe_output_that_batch_was_too_busy_to_give(lab, node, do, victim, refusal):
+    assert do(Drain)
+    lab.batch.interfere = lambda call: Refusal(*refusal).reply() if call.method == "HEAD" else None
+    with pytest.raises(ActionFailed):
+        rerun(lab, node)
+    assert lab.batch.posts("reactivate") == []
 
 
 def test_a_rerun_that_has_failed_too_is_not_run_again(lab, node, do, victim):

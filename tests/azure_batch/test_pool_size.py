@@ -145,7 +145,10 @@ def test_a_node_that_autoscale_will_not_let_go_is_named_as_a_cost(quick):
 def test_autoscale_is_paused_for_a_removal_where_that_is_allowed(quick):
     lab = quick(options={"pause_autoscale": True})
     pool, node = with_dead_node(lab, formula=FORMULA)
-    lab.run(12)
+    lab.run_until(lambda: not pool.formula, 5)
+    (left_by_uninstall,) = [each for each in lab.adapter.advice("lab/hpc") if each.hook]
+    assert FORMULA in left_by_uninstall.fix
+    lab.run(10)
     operations = [call.operation for call in lab.batch.posts()]
     assert operations == ["removenodes", "disableautoscale", "removenodes", "enableautoscale"]
     assert lab.batch.posts()[-1].body == {"autoScaleFormula": FORMULA, "autoScaleEvaluationInterval": "PT5M"}

@@ -41,11 +41,11 @@ def test_each_change_is_asked_for_as_the_sdk_would_ask(lab):
 
     lab.batch.calls.clear()
     lab.batch.interfere = lambda _: Refusal(409, "Conflict").reply()  # so that the SDK starts no polling
-    gently = "taskcompletion"
+    gently, timeout = "taskcompletion", timedelta(minutes=20)
     size = models.BatchPoolResizeOptions(
         target_dedicated_nodes=3,
         target_low_priority_nodes=0,
-        resize_timeout=timedelta(minutes=20),
+        resize_timeout=timeout,
         node_deallocation_option=gently,
     )
     with client_of(lab) as sdk:
@@ -59,7 +59,9 @@ def test_each_change_is_asked_for_as_the_sdk_would_ask(lab):
             (sdk.begin_reboot_node, node.id, models.BatchNodeRebootOptions(node_reboot_kind=gently)),
             (
                 sdk.begin_remove_nodes,
-                models.BatchNodeRemoveOptions(node_ids=[node.id], node_deallocation_option=gently),
+                models.BatchNodeRemoveOptions(
+                    node_ids=[node.id], resize_timeout=timeout, node_deallocation_option=gently
+                ),
             ),
             (sdk.begin_resize_pool, size),
         ):
@@ -68,8 +70,9 @@ def test_each_change_is_asked_for_as_the_sdk_would_ask(lab):
         with suppress(HttpResponseError):
             sdk.reactivate_task("align", "task-000000")
     theirs = {call.path: call.body for call in lab.batch.posts()}
-    assert theirs["/pools/hpc/resize"].pop("resizeTimeout").startswith("PT20M")
-    assert ours["/pools/hpc/resize"].pop("resizeTimeout") == "PT20M"
+    for path in ("/pools/hpc/removenodes", "/pools/hpc/resize"):
+        assert theirs[path].pop("resizeTimeout").startswith("PT20M")
+        assert ours[path].pop("resizeTimeout") == "PT20M"
     assert ours == theirs
 
 

@@ -78,7 +78,7 @@ def pool(it):
         targetDedicatedNodes=it.target[0],
         targetLowPriorityNodes=it.target[1],
         resizeErrors=[error(*code.split(": "), details="values") for code in it.errors] or None,
-        resizeTimeout="PT20M",
+        resizeTimeout=it.resize_timeout,
         enableAutoScale=bool(it.formula),
         autoScaleFormula=it.formula,
         autoScaleEvaluationInterval="PT5M" if it.formula else None,

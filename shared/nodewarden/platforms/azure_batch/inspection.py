@@ -26,7 +26,8 @@ def advice(site: Site) -> list[Advice]:
     found = [Advice("fine", f"Batch answers for pool {site.id}.")]
     if (owed := site.refills.get(site.id)) and owed.formula and not pool.enable_auto_scale:
         finding = f"Autoscale has been switched off in pool {site.id}, to remove a node."
-        found.append(Advice("problem", finding, f"If it does not come back, its formula was: {owed.formula}"))
+        fix = f"If it does not come back, its formula was: {owed.formula}"
+        found.append(Advice("problem", finding, fix, hook=True))  # `uninstall` pauses, and then it will not
     elif pool.enable_auto_scale and site.policy.repairs and not site.options.pause_autoscale:
         finding = f"Pool {site.id} autoscales, so Batch may refuse to remove a bad node, which stays billed."
         found.append(Advice("note", finding, "Set azure_batch.pause_autoscale = true."))

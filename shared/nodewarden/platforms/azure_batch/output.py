@@ -43,7 +43,7 @@ class Output:
             try:
                 self.files[name] = self._site.service.tail(where, _TAIL_BYTES)
             except BatchError as error:
-                if error.status == 429 or error.code == "ServerBusy":
+                if error.is_throttling:
                     raise  # the file is there, and the next try will get it
                 self.missed[name] = str(error)
                 self._silence = "" if error.status else str(error)

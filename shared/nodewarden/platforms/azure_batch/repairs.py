@@ -94,7 +94,11 @@ def _remove(site: Site, pool: Pool, node: Node) -> None:
     if not pool.enable_auto_scale:
         sizing.expect_removal(site, pool, node)
     option = "requeue" if node.state in ("unusable", "unknown") else "taskcompletion"
-    body: dict[str, object] = {"nodeList": [node.id], "nodeDeallocationOption": option}
+    body: dict[str, object] = {
+        "nodeList": [node.id],
+        "nodeDeallocationOption": option,
+        "resizeTimeout": pool.resize_timeout,  # a pool keeps that of its last resize, and the refill takes it
+    }
     site.service.post(site.path("removenodes"), body, pool.etag)
 
 

@@ -37,9 +37,14 @@ class BatchError(CloudError):
         self.status, self.code = status, code
 
     @property
+    def is_throttling(self) -> bool:
+        """By the status alone: the answer to a HEAD has no body, and so no code."""
+        return self.status in (429, 503)
+
+    @property
     def is_about_the_account(self) -> bool:
         """Then the next call would fare no better, and a throttled account must be left in peace."""
-        return self.status in (0, 401, 429, 503)
+        return self.status in (0, 401) or self.is_throttling
 
 
 class Page(msgspec.Struct, Generic[R]):
