@@ -22,9 +22,14 @@ from urllib.request import Request, urlopen
 _API = "api-version=2024-04-01"
 _PATIENCE_SECONDS = 15 * 60  # a new role can take ten minutes to count
 _UNDER_WAY, _SUCCEEDED = (0, 1, 2), 4
+_AUDIENCE = "https://appservice.azure.com"  # deployment sites are ceasing to take Resource Manager's tokens
 
 
 class NotYet(Exception):
+    pass
+
+
+class NotFound(NotYet):
     pass
 
 
@@ -32,6 +37,7 @@ class Publisher:
     def __init__(self, app_id: str, scm_url: str, sleep: Callable[[float], None] = time.sleep) -> None:
         self._app_id, self._scm_url, self._sleep = app_id, scm_url, sleep
         self._waited = 0
+        self._last_seen = ""  # a deployment's id
 
     def publish(self, package: bytes, functions: set[str]) -> None:
         self._until(lambda: self._deploy(package), 30)
@@ -40,15 +46,26 @@ class Publisher:
 
     def _deploy(self, package: bytes) -> None:
         deployment = self._scm("publish?RemoteBuild=false&Deployer=terraform", package)
-        latest = self._until(lambda: self._ended(deployment), 5)
-        if latest["status"] != _SUCCEEDED:
+        latest = self._until(lambda: self._ended(deployment), 2)
+        if latest is None:
+            print(
+                "Azure has dropped the deployment's record. The app's Deployment Center shows how it ended."
+            )
+        elif latest["status"] != _SUCCEEDED:
             raise NotYet(
                 f"the deployment failed, with status {latest['status']}: {latest.get('status_text')}"
             )
 
     def _ended(self, deployment: str) -> Any:
-        latest = self._scm("deployments/latest")
-        if latest.get("id") != deployment or latest["status"] in _UNDER_WAY:
+        """None if its record has gone, as it does when Azure recycles the worker that has finished it."""
+        try:
+            latest = self._scm("deployments/latest")
+        except NotFound:
+            if self._last_seen == deployment:
+                return None
+            raise
+        self._last_seen = latest.get("id")
+        if self._last_seen != deployment or latest["status"] in _UNDER_WAY:
             raise NotYet("the deployment is under way")
         return latest
 
@@ -67,15 +84,16 @@ class Publisher:
             return text.strip('" \n') if package else json.loads(text)
         except HTTPError as error:
             with error:
-                raise NotYet(f"{self._scm_url} answered {error.code} {error.reason}") from error
+                kind = NotFound if error.code == 404 else NotYet
+                raise kind(f"{self._scm_url} answered {error.code} {error.reason}") from error
         except (OSError, HTTPException, ValueError) as error:
             raise NotYet(f"{self._scm_url} gave no answer that could be read: {error}") from error
 
     def _token(self) -> Any:
         """Asked for each time, since the one that `az` has may be about to expire."""
-        subscription = self._app_id.split("/")[2]
+        options = "--subscription", self._app_id.split("/")[2], "--resource", _AUDIENCE
         try:
-            return _az("account", "get-access-token", "--subscription", subscription)["accessToken"]
+            return _az("account", "get-access-token", *options)["accessToken"]
         except NotYet as error:
             sys.exit(f"The zip is published with the Azure CLI's login. Run `az login`. {error}")
 

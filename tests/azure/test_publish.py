@@ -11,10 +11,12 @@ from tests.peers.installing import ROOT
 Publisher = runpy.run_path(str(ROOT / "infra/azure/publish.py"))["Publisher"]
 
 APP = "/subscriptions/one/resourceGroups/group/providers/Microsoft.Web/sites/app"
+FORGOTTEN = "it succeeds, and its record is gone"
 
 AZ = """#!/bin/sh
 case "$*" in
-  "account get-access-token --subscription one "*) [ -z "$LOGGED_OUT" ] && echo '{"accessToken": "token"}' ;;
+  "account get-access-token --subscription one --resource https://appservice.azure.com "*)
+    [ -z "$LOGGED_OUT" ] && echo '{"accessToken": "token"}' ;;
   "rest --method post --url $APP/syncfunctiontriggers?"*) ;;
   "rest --url $APP/functions?"*) read -r listed < "$FUNCTIONS"; echo "$listed" ;;
   *) exit 2 ;;
@@ -23,10 +25,13 @@ esac
 
 
 class Site:
-    """Each deployment is unknown when first asked about, then under way, and then ends as `endings` says."""
+    """Each deployment is unknown when first asked about, then under way, and then ends as `endings` says.
+
+    That is a status, None for an upload that is refused, or FORGOTTEN.
+    """
 
     def __init__(self, functions):
-        self.packages, self.endings = [], [4]
+        self.packages, self.endings, self.has_history = [], [4], True
         self._functions, self._looks = functions, 0
         self._list()
 
@@ -39,13 +44,15 @@ class Site:
             return Reply(503) if self._ending() is None else json_reply(202, f"id-{len(self.packages)}")
         self._looks += 1
         if self._looks == 1:
-            return json_reply(200, {"id": "an-earlier-one", "status": 4})
+            return json_reply(200, {"id": "an-earlier-one", "status": 4}) if self.has_history else Reply(404)
+        if self._looks > 2 and self._ending() == FORGOTTEN:
+            return Reply(404)
         return json_reply(
             200, {"id": f"id-{len(self.packages)}", "status": 1 if self._looks == 2 else self._ending()}
         )
 
     def pause(self, _):
-        if self._looks > 2 and self._ending() == 4:  # the functions are listed only some time later
+        if self._looks > 2 and self._ending() in (4, FORGOTTEN):  # it lists them only some time later
             self._list("act", "node_ready")
 
     def _ending(self):
@@ -68,14 +75,22 @@ def site(tmp_path, monkeypatch):
         yield site
 
 
-def test_it_tries_again_while_roles_settle_and_waits_for_the_functions(site, capsys):
-    site.endings = [None, 3, 4]
+@pytest.mark.parametrize("has_history", [True, False])
+def test_it_tries_again_while_roles_settle_and_waits_for_the_functions(site, capsys, has_history):
+    site.endings, site.has_history = [None, 3, 4], has_history
     site.publish("node_ready")
     assert site.packages == [b"zip"] * 3
     assert capsys.readouterr().out.splitlines()[-2:] == [
         "Waiting: the app does not list node_ready",
         "The zip is published, and its functions are indexed.",
     ]
+
+
+def test_a_deployment_whose_record_is_dropped_is_judged_by_its_functions(site, capsys):
+    site.endings = [FORGOTTEN]
+    site.publish("node_ready")
+    assert site.packages == [b"zip"]
+    assert "Deployment Center" in capsys.readouterr().out
 
 
 def test_it_gives_up_with_the_cause(site):
