@@ -2,6 +2,7 @@
 
 The library's own decoder raises on a time such as 09:00:00+02:00 before any function runs, so that a good
 event would be retried for a day. It also drops the fields that it does not know, and cannot be turned off.
+It is replaced through a private name: the zip pins the library's version, and the tests run the zip.
 """
 
 from collections.abc import Mapping

@@ -18,12 +18,12 @@ locals {
     NODEWARDEN_STORAGE__clientId        = local.client_id
 
     # Unless this is given, the provider writes a connection string without a key, and the host prefers that.
-    AzureWebJobsStorage                  = ""
-    AzureWebJobsStorage__blobServiceUri  = azurerm_storage_account.host.primary_blob_endpoint
-    AzureWebJobsStorage__queueServiceUri = azurerm_storage_account.host.primary_queue_endpoint
-    AzureWebJobsStorage__tableServiceUri = azurerm_storage_account.host.primary_table_endpoint
-    AzureWebJobsStorage__credential      = "managedidentity"
-    AzureWebJobsStorage__clientId        = local.client_id
+    AzureWebJobsStorage = ""
+
+    # By name: a host that is given only the endpoints can fail to reach them as it starts.
+    AzureWebJobsStorage__accountName = azurerm_storage_account.host.name
+    AzureWebJobsStorage__credential  = "managedidentity"
+    AzureWebJobsStorage__clientId    = local.client_id
 
     APPLICATIONINSIGHTS_AUTHENTICATION_STRING = "Authorization=AAD;ClientId=${local.client_id}"
 
@@ -75,7 +75,6 @@ resource "azurerm_function_app_flex_consumption" "this" {
 
   app_settings = merge(
     { for name, secret in local.secrets : name => "@Microsoft.KeyVault(VaultName=${secret.vault};SecretName=${secret.secret})" },
-    local.launch_app_settings,
     local.batch_app_settings,
     local.app_settings,
   )
@@ -140,6 +139,7 @@ resource "terraform_data" "code" {
     azurerm_resource_group_template_deployment.table,
     azurerm_role_assignment.granted,
     azurerm_role_assignment.secrets,
+    azurerm_role_assignment.batch_log,
     azurerm_role_assignment.event_grid, # so that these have had some minutes when the subscriptions need them
     azurerm_private_endpoint.app,
   ]

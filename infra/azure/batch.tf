@@ -42,6 +42,7 @@ locals {
   has_batch_log  = length(local.batch_logged) > 0
   batch_acts     = var.mode != "observe"
   batch_reruns   = local.batch_acts && coalesce(var.azure_batch.reruns, var.mode == "repair")
+  batch_pauses   = var.mode == "repair" && var.azure_batch.pause_autoscale == true
 
   batch_settings = length(local.batch_accounts) == 0 ? "" : join("", concat(
     ["[azure_batch]\n"],
@@ -70,7 +71,8 @@ locals {
       who    = "functions"
       scopes = { for name, account in local.batch_accounts : name => account.id }
       actions = [
-        for right in ["read", "write"] : "Microsoft.Batch/batchAccounts/pools/${right}" if right == "read" || local.batch_acts
+        for right, is_needed in { read = true, write = local.batch_acts, "disableAutoscale/action" = local.batch_pauses } :
+        "Microsoft.Batch/batchAccounts/pools/${right}" if is_needed
       ]
       data_actions = [
         for right in ["read", "write"] : "Microsoft.Batch/batchAccounts/jobs/${right}" if right == "read" || local.batch_reruns

@@ -40,8 +40,7 @@ locals {
       "${name} = ${jsonencode(var.launches[name])}" if var.launches[name] != null
     ],
   )
-  launch_settings     = length(local.launch_lines) == 0 ? "" : join("\n", concat(["[launches]"], local.launch_lines))
-  launch_app_settings = {}
+  launch_settings = length(local.launch_lines) == 0 ? "" : join("\n", concat(["[launches]"], local.launch_lines))
 
   # A group's name may hold characters that a topic's may not.
   launch_groups    = { for name in var.launches.resource_groups : "vms-${substr(sha256(lower(name)), 0, 8)}" => name }

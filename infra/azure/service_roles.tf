@@ -26,14 +26,15 @@ resource "azurerm_role_assignment" "secrets" {
   principal_type       = "ServicePrincipal"
 }
 
+# On the whole account: Event Grid refuses a subscription whose role is only on the container or the queue.
 resource "azurerm_role_assignment" "event_grid" {
   for_each = merge(
-    { for key, topic in local.topics : "${key}/letters" => { id = topic.principal_id, role = "Storage Blob Data Contributor", scope = local.container_ids["dead-letters"] } },
-    { for key, topic in local.topics : "${key}/events" => { id = topic.principal_id, role = "Storage Queue Data Message Sender", scope = local.queue_ids["events"] } if local.is_private },
+    { for key, topic in local.topics : "${key}/letters" => { id = topic.principal_id, role = "Storage Blob Data Contributor" } },
+    { for key, topic in local.topics : "${key}/events" => { id = topic.principal_id, role = "Storage Queue Data Message Sender" } if local.is_private },
   )
 
   role_definition_name = each.value.role
-  scope                = each.value.scope
+  scope                = azurerm_storage_account.data.id
   principal_id         = each.value.id
   principal_type       = "ServicePrincipal"
 }

@@ -1,4 +1,5 @@
-# Azure's own events. The provider has a resource of its own for subscriptions to these.
+# Azure's own events. A subscription to these is another type of resource, and Terraform cannot share blocks
+# between two types, so it repeats the one in events.tf. A test keeps the two alike.
 
 resource "azurerm_eventgrid_system_topic" "this" {
   for_each = local.launch_system_topics

@@ -1,21 +1,26 @@
-"""What Terraform would create, from a real plan of the module with the provider's answers mocked."""
+"""What Terraform would create, from real plans of the module with the provider's answers mocked."""
 
 import atexit
 import json
 import shutil
 import tempfile
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 
+from filelock import FileLock
+
+from nodewarden.core.policy import MODES
+from tests.peers.installing import PEERS, ROOT
 from tests.peers.terraform import Terraform
 
 SUBSCRIPTION = "/subscriptions/00000000-0000-0000-0000-000000000000"
+BATCH_ACCOUNT = f"{SUBSCRIPTION}/resourceGroups/hpc/providers/Microsoft.Batch/batchAccounts/lab"
 PRINCIPALS = {
     who: f"00000000-0000-0000-0000-{number:012}"
     for number, who in enumerate(("functions", "agent", "operator", "publisher"), 1)
 }
-
-MOCKED = 'mock_provider "azurerm" {\n  source = "./tests/mocks"\n  override_during = plan\n}\n'
+AWKWARD_POOL = 'the "big" one \\ é <1>'
 
 _USUAL = {
     "resource_group": {"name": "nodewarden", "location": "eastus"},
@@ -23,6 +28,28 @@ _USUAL = {
     "agents": {"hpc": PRINCIPALS["agent"]},
     "operators": {"operator": PRINCIPALS["operator"]},
     "publishers": {"publisher": PRINCIPALS["publisher"]},
+}
+_LAUNCHES = {"resource_groups": ["compute"], "health_events": True, "cyclecloud_events": True}
+_LAUNCHES |= {"retry_creates": True, "cyclecloud_url": "https://cycle.example"}
+
+
+def _batch(service_log=False, **options):
+    account = {"id": BATCH_ACCOUNT, "endpoint": "lab.eastus.batch.azure.com", "service_log": service_log}
+    return {"azure_batch": {"accounts": {"lab": account}, "watch": ["lab/*"], "boot_minutes": 45, **options}}
+
+
+# The inputs of each plan that a test asks for. To start Terraform costs as much as four plans do.
+_VARIANTS = {
+    **{(mode, "usual"): {} for mode in MODES},
+    **{(mode, "batch"): _batch(service_log=mode != "observe") for mode in MODES},
+    **{(mode, "launches"): {"launches": _LAUNCHES} for mode in ("quarantine", "repair")},
+    ("repair", "autoscale"): _batch(pause_autoscale=True),
+    ("repair", "awkward"): {
+        "settings": 'hold_minutes = 3\n[pools."gpu-*"]\nmode = "observe"',
+        "agents": {AWKWARD_POOL: PRINCIPALS["agent"]},
+    },
+    ("observe", "two_agents"): {"agents": {"hpc": PRINCIPALS["agent"], "gpu": PRINCIPALS["publisher"]}},
+    ("observe", "one_identity"): {"agents": dict.fromkeys(("hpc", "gpu"), PRINCIPALS["agent"])},
 }
 
 
@@ -61,12 +88,33 @@ def run_test(text, *options, status=0, **variables):
     ]
 
 
-def plan(**variables):
-    """By default with an agent for the pool hpc, an operator and a publisher."""
-    return _plan(json.dumps({"mode": "observe"} | variables, sort_keys=True))
+def plan(mode="observe", variant="usual"):
+    """Unless the variant says otherwise, with an agent for the pool hpc, an operator and a publisher."""
+    return Plan(_plans()[f"{mode}_{variant}"])
 
 
 @cache
-def _plan(variables):
-    messages = run_test(MOCKED + 'run "one" {\n  command = plan\n}\n', "-verbose", **json.loads(variables))
-    return Plan(next(message["test_plan"] for message in messages if message["type"] == "test_plan"))
+def _plans():
+    """Made once for all test processes, and kept until the module or this file changes."""
+    module = ROOT / "infra/azure"
+    sources = [Path(__file__), *sorted(module.glob("*.tf")), *sorted(module.glob("tests/mocks/*"))]
+    path = PEERS / "azure-plans" / f"{sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            path.write_text(json.dumps(_plan_all()))
+    return json.loads(path.read_text())
+
+
+def _plan_all():
+    text = 'mock_provider "azurerm" {\n  source = "./tests/mocks"\n  override_during = plan\n}\n'
+    for (mode, variant), inputs in _VARIANTS.items():
+        lines = "".join(f"{name} = {json.dumps(value)}\n" for name, value in {"mode": mode, **inputs}.items())
+        text += f'run "{mode}_{variant}" {{\ncommand = plan\nvariables {{\n{lines}}}\n}}\n'
+    return {
+        message["@testrun"]: {
+            part: message["test_plan"][part] for part in ("resource_changes", "output_changes")
+        }
+        for message in run_test(text, "-verbose")
+        if message["type"] == "test_plan"
+    }

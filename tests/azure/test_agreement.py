@@ -13,10 +13,8 @@ from nodewarden.services.azure import names
 from nodewarden.settings import read_settings
 from nodewarden.sources.routes import ROUTES
 from tests.azure.host import indexed, trigger_of
-from tests.azure.plans import PRINCIPALS, plan
+from tests.azure.plans import AWKWARD_POOL, plan
 from tests.peers.installing import ROOT
-
-pytestmark = pytest.mark.xdist_group("azure-terraform")
 
 
 @pytest.fixture
@@ -50,6 +48,19 @@ def test_each_of_our_types_goes_to_its_function_from_both_topics(planned):
             for kind in each["included_event_types"]
             if kind.startswith("nodewarden.")
         ) == sorted((function, kind) for function, kinds in ROUTES.items() for kind in kinds)
+
+
+def test_azures_own_events_are_delivered_just_as_ours_are():
+    ours, azures = (
+        (ROOT / "infra/azure" / name).read_text().split("= each.value.types\n")[1]
+        for name in ("events.tf", "system_events.tf")
+    )
+    assert ours == azures
+
+
+def test_the_host_is_given_its_storage_account_by_name(planned):
+    [host] = [account for account in planned.all("storage_account") if account["id"].endswith("/host")]
+    assert planned.app_settings["AzureWebJobsStorage__accountName"] == host["name"]
 
 
 def test_the_storage_account_holds_what_the_code_uses(planned):
@@ -97,12 +108,9 @@ def test_the_functions_and_the_operators_get_the_same_settings(mode):
 
 
 def test_a_users_settings_and_any_pools_name_survive():
-    pool = 'the "big" one \\ é <1>'
-    more = 'hold_minutes = 3\n[pools."gpu-*"]\nmode = "observe"'
-    text = plan(mode="repair", settings=more, agents={pool: PRINCIPALS["agent"]}).outputs["settings"]
-    settings = read_settings(text, "the output")
-    assert (settings.policy(pool).hold_seconds, settings.policy("gpu-1").mode) == (180, "observe")
-    assert list(settings.azure.agent_queues) == [pool]
+    settings = read_settings(plan("repair", "awkward").outputs["settings"], "the output")
+    assert (settings.policy(AWKWARD_POOL).hold_seconds, settings.policy("gpu-1").mode) == (180, "observe")
+    assert list(settings.azure.agent_queues) == [AWKWARD_POOL]
 
 
 def test_the_alerts_read_metrics_that_the_code_writes(planned):

@@ -1,8 +1,10 @@
 """Every call that the code makes is granted by the roles of that mode, and little else is."""
 
 import json
+import os
 import time
 from base64 import b64encode
+from unittest.mock import patch
 
 import pytest
 
@@ -16,9 +18,7 @@ from tests.aws.story import bad_node_events
 from tests.azure.plans import PRINCIPALS, plan
 from tests.azure.rights import Rights, needs_of
 from tests.azure.stack import azure_stack
-from tests.command import nodewarden, report
-
-pytestmark = pytest.mark.xdist_group("azure-terraform")
+from tests.causes.in_process import nodewarden, report
 
 
 def keep_evidence(archive):
@@ -73,7 +73,8 @@ def test_an_operator_has_the_rights_that_the_commands_use(stack, tmp_path):
     events = bad_node_events()
     stack.deliver("node_ready", events[0])
     stack.sweep()
-    nodewarden("doctor", "--config", config)
+    with patch.dict(os.environ, PATH=""):  # or it would ask whatever Slurm this machine has
+        nodewarden("doctor", "--config", config)
     stack.deliver("task_failed", events)
     trouble = {"pool": "hpc", "subject": "quota", "message": "no cores are left"}
     stack.deliver("node_ready", cloud_event("pool.trouble", time.time(), trouble))
@@ -91,14 +92,34 @@ def test_an_operator_has_the_rights_that_the_commands_use(stack, tmp_path):
         assert unused(Rights(plan(mode=mode)), needs, "operator") == []
 
 
+def test_each_topic_has_its_role_on_the_account_which_is_where_event_grid_looks_for_it():
+    planned = plan("repair", "launches")
+    topics = {topic["id"]: topic for topic in planned.all("eventgrid_topic")}
+    assignments = {
+        (each["principal_id"], each.get("role_definition_name"), each["scope"])
+        for each in planned.all("role_assignment")
+    }
+    subscriptions = [(topics[each["scope"]], each) for each in planned.all("eventgrid_event_subscription")]
+    subscriptions += [
+        (topic, each)
+        for topic in planned.all("eventgrid_system_topic")
+        for each in planned.all("eventgrid_system_topic_event_subscription")
+        if each["system_topic"] == topic["name"]
+    ]
+    assert len(subscriptions) == 12
+    for topic, subscription in subscriptions:
+        account = subscription["storage_blob_dead_letter_destination"][0]["storage_account_id"]
+        assert (topic["identity"][0]["principal_id"], "Storage Blob Data Contributor", account) in assignments
+
+
 def test_an_agent_cannot_take_another_clusters_orders():
-    planned = plan(agents={"hpc": PRINCIPALS["agent"], "gpu": PRINCIPALS["publisher"]})
+    planned = plan("observe", "two_agents")
     [scope] = [g.scope for g in Rights(planned).granted if g.who == "agent" and "/queues/" in g.scope]
     assert "/queues/agent-hpc-" in scope
 
 
 def test_two_clusters_may_share_an_identity():
-    assignments = plan(agents=dict.fromkeys(("hpc", "gpu"), PRINCIPALS["agent"])).all("role_assignment")
+    assignments = plan("observe", "one_identity").all("role_assignment")
     theirs = [
         (a["role_definition_id"], a["scope"]) for a in assignments if a["principal_id"] == PRINCIPALS["agent"]
     ]

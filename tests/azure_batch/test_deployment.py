@@ -7,27 +7,19 @@ import pytest
 from azure.functions import EventHubEvent
 
 from functions import batch_log
+from nodewarden.core.policy import MODES
 from nodewarden.settings import Settings, SettingsError, read_settings
 from nodewarden.stores.store import StoreError
-from tests.azure.plans import SUBSCRIPTION, plan
+from tests.azure.plans import BATCH_ACCOUNT, plan
 from tests.azure.rights import Need, Rights
 from tests.azure_batch import wire
 from tests.azure_batch.lab import nodes
 from tests.azure_batch.pools import Ending
 
-ACCOUNT = f"{SUBSCRIPTION}/resourceGroups/hpc/providers/Microsoft.Batch/batchAccounts/lab"
-MODES = "observe", "quarantine", "repair"
-
-
-def planned(mode):
-    """The service log is left off in one of them."""
-    account = {"id": ACCOUNT, "endpoint": "lab.eastus.batch.azure.com", "service_log": mode != "observe"}
-    return plan(mode=mode, azure_batch={"accounts": {"lab": account}, "watch": ["lab/*"], "boot_minutes": 45})
-
 
 def need_of(call, who="functions"):
     kind, right = call.path.split("/")[1], "write" if call.method == "POST" else "read"
-    return Need(who, f"Microsoft.Batch/batchAccounts/{kind}/{right}", ACCOUNT, is_data=kind == "jobs")
+    return Need(who, f"Microsoft.Batch/batchAccounts/{kind}/{right}", BATCH_ACCOUNT, is_data=kind == "jobs")
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -42,7 +34,7 @@ def test_each_mode_has_the_rights_that_its_calls_need_and_no_others(make_lab, mo
         "quarantine": {"disablescheduling"},
         "repair": {"disablescheduling", "reactivate", "reboot", "removenodes", "resize"},
     }[mode]
-    rights, needs = Rights(planned(mode)), set(map(need_of, lab.batch.calls))
+    rights, needs = Rights(plan(mode, "batch")), set(map(need_of, lab.batch.calls))
     lab.batch.calls.clear()
     lab.adapter.advice("lab/hpc")
     needs |= {need_of(call, "operator") for call in lab.batch.calls}
@@ -50,16 +42,23 @@ def test_each_mode_has_the_rights_that_its_calls_need_and_no_others(make_lab, mo
     assert [grant for grant in rights.unused(needs) if "Batch" in grant.action] == []
 
 
+def test_to_pause_autoscale_is_a_right_of_its_own():
+    need = Need("functions", "Microsoft.Batch/batchAccounts/pools/disableAutoscale/action", BATCH_ACCOUNT)
+    assert Rights(plan("repair", "autoscale")).allows(need)
+
+
 def test_terraform_writes_settings_that_load():
-    settings = read_settings(planned("repair").outputs["settings"], "the plan")
+    settings = read_settings(plan("repair", "batch").outputs["settings"], "the plan")
     assert settings.azure_batch.accounts == {"lab": "https://lab.eastus.batch.azure.com"}
     assert (settings.azure_batch.watch, settings.azure_batch.boot_minutes) == (["lab/*"], 45)
     assert settings.policy("lab/hpc").can_launch
 
 
 def test_the_service_log_reaches_the_hub_that_the_function_reads():
-    made = planned("repair")
-    (setting,) = [s for s in made.all("monitor_diagnostic_setting") if s["target_resource_id"] == ACCOUNT]
+    made = plan("repair", "batch")
+    (setting,) = [
+        s for s in made.all("monitor_diagnostic_setting") if s["target_resource_id"] == BATCH_ACCOUNT
+    ]
     ((hub,), (namespace,)) = made.all("eventhub"), made.all("eventhub_namespace")
     assert [log["category"] for log in setting["enabled_log"]] == ["ServiceLog"]
     assert setting["eventhub_name"] == hub["name"] == batch_log.HUB
@@ -71,8 +70,8 @@ def test_the_service_log_reaches_the_hub_that_the_function_reads():
 
 
 def test_without_the_service_log_there_is_no_hub_and_the_function_is_off():
-    assert planned("observe").all("eventhub_namespace") == []
-    assert planned("observe").app_settings["AzureWebJobs_batch_log_Disabled"] == "true"
+    assert plan("observe", "batch").all("eventhub_namespace") == []
+    assert plan("observe", "batch").app_settings["AzureWebJobs_batch_log_Disabled"] == "true"
 
 
 @pytest.mark.parametrize(

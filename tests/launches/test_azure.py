@@ -10,11 +10,7 @@ from tests.azure.rights import Need, Rights
 from tests.launches import payloads as p
 from tests.launches.play import MINUTE
 
-pytestmark = pytest.mark.xdist_group("launches-azure")
-
 VMS = "Microsoft.Compute/virtualMachines"
-LAUNCHES = {"resource_groups": ["compute"], "health_events": True, "cyclecloud_events": True}
-LAUNCHES |= {"retry_creates": True, "cyclecloud_url": "https://cycle.example"}
 
 
 def need_of(request):
@@ -31,7 +27,7 @@ def test_the_sweep_can_retry_and_clean_up_in_repair_mode_and_can_only_read_below
     world.cloud.requests.clear()
     world.wait(15 * MINUTE)
     needs = set(map(need_of, world.cloud.requests))
-    repair, quarantine = (Rights(plan(mode=mode, launches=LAUNCHES)) for mode in ("repair", "quarantine"))
+    repair, quarantine = (Rights(plan(mode, "launches")) for mode in ("repair", "quarantine"))
     assert repair.missing(needs) == []
     assert {need.action for need in quarantine.missing(needs)} == {
         f"{VMS}/write",
@@ -68,7 +64,7 @@ def is_delivered(subscription, payload):
     ],
 )
 def test_each_event_reaches_one_function(payload, functions):
-    planned = plan(mode="repair", launches=LAUNCHES)
+    planned = plan("repair", "launches")
     subscriptions = planned.all("eventgrid_event_subscription") + planned.all(
         "eventgrid_system_topic_event_subscription"
     )
@@ -81,5 +77,5 @@ def test_each_event_reaches_one_function(payload, functions):
 
 
 def test_the_planned_settings_are_read():
-    launches = read_settings(plan(mode="repair", launches=LAUNCHES).outputs["settings"], "the plan").launches
+    launches = read_settings(plan("repair", "launches").outputs["settings"], "the plan").launches
     assert (launches.retry_creates, launches.cyclecloud_url) == (True, "https://cycle.example")

@@ -6,7 +6,6 @@ mock_provider "azurerm" {
 variables {
   resource_group = { name = "nodewarden", location = "eastus" }
   package        = "tests/mocks/empty.zip"
-  secrets        = { PASSWORD = "/subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/keys/providers/Microsoft.KeyVault/vaults/hpc/secrets/cyclecloud" }
 
   network = {
     functions_subnet_id = "/subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/net/providers/Microsoft.Network/virtualNetworks/hpc/subnets/functions"

@@ -43,8 +43,8 @@ run "nothing_is_open_to_the_internet" {
   }
 
   assert {
-    condition     = alltrue([for key in keys(local.topics) : endswith(azurerm_role_assignment.event_grid["${key}/events"].scope, "/queues/events")])
-    error_message = "A topic may not write to the queue."
+    condition     = alltrue([for key in keys(local.topics) : azurerm_role_assignment.event_grid["${key}/events"].scope == azurerm_storage_account.data.id])
+    error_message = "Event Grid looks for a topic's role on the account, and refuses the subscription without it."
   }
 }
 

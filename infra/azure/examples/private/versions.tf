@@ -13,6 +13,9 @@ provider "azurerm" {
   # The storage accounts have no keys.
   storage_use_azuread = true
 
+  # The functions cannot join a network without it, and it is not among those that the provider registers.
+  resource_providers_to_register = ["Microsoft.App"]
+
   features {
     storage {
       data_plane_available = false
