@@ -1,6 +1,7 @@
 """The `nodewarden` command."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable
 from importlib import import_module
@@ -58,7 +59,9 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:
-            app.command()(getattr(module, name))
+            command = getattr(module, name)
+            # Left to itself, the list of commands would cut this short instead of wrapping it.
+            app.command(short_help=re.split(r"(?<=\.)\s", command.__doc__)[0])(command)
     return app
 
 

@@ -129,7 +129,7 @@ def _show(found: Evidence, compared: dict[str, int], differing: list[Difference]
         table(("bytes", "name"), [(f"{len(t.encode()):,}", name) for name, t in sorted(found.files.items())])
     if found.missed:
         heading("Missed")
-        table(("", ""), sorted(found.missed.items()), wrapping=2)
+        table(("", ""), sorted(found.missed.items()))
     if found.others:
         heading("Other machines of this name, for --pool and --instance")
         table(("saved", "pool", "instance"), [(timestamp(o.at), o.pool, o.instance) for o in found.others])

@@ -131,7 +131,6 @@ def show_findings(findings: Sequence[Document]) -> None:
                 (f["kind"], spoken(max(1, f["age_seconds"])), f["request"], f["instance"], f["message"])
                 for f in findings
             ],
-            wrapping=2,
         )
 
 
@@ -153,7 +152,6 @@ def _show(report: Document) -> None:
                 (a["pool"], a["node"], spoken(max(1, a["age_seconds"])), a["instance"], a["message"])
                 for a in starting
             ],
-            wrapping=2,
         )
     show_findings(report["findings"])
 

@@ -77,7 +77,7 @@ def _show(report: Document) -> None:
     if report["actions"]:
         say("Would be done" if report["plan"] else "Done", "bold")
         columns = ("action", "request", "instance", "why")
-        table(columns, [[action[column] for column in columns] for action in report["actions"]], wrapping=2)
+        table(columns, [[action[column] for column in columns] for action in report["actions"]])
     elif not report["errors"]:
         say("There was nothing to do.")
     show_findings(report["findings"])

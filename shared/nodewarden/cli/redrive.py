@@ -35,6 +35,6 @@ def redrive(
         say(f"{counted(len(results), 'dead letter')}{', left as they were' if dry_run and results else ''}.")
         if results:
             rows = [(result.fate, result.reason, clipped(result.body, 120)) for result in results]
-            table(("would be" if dry_run else "was", "died because", "body"), rows, wrapping=2)
+            table(("would be" if dry_run else "was", "died because", "body"), rows)
     if any(result.fate == "kept" for result in results):
         raise typer.Exit(PROBLEM)

@@ -1,12 +1,14 @@
-"""Prints. Names and error texts come from users, so nothing in them may act on the terminal."""
+"""Prints. Names and error texts come from users, so nothing in them may act on the terminal.
+
+Nothing is ever cut short or broken inside a word, so that a name can be copied into the next command. What is
+piped to another program is neither wrapped nor coloured.
+"""
 
 import json
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:  # it is imported where it is used, since `pipe` and JSON have no use for it
-    from rich.console import Console
 
 _STYLES = {
     "held": "yellow",
@@ -18,23 +20,20 @@ _STYLES = {
     "note": "yellow",
     "fine": "green",
 }
-_UNLIMITED_WIDTH = 100_000  # what is piped to another program is not wrapped
+_GAP = "  "
+_NARROWEST_TEXT = 36  # with less room than this, a table's last column goes below the others
+
+_Piece = tuple[str, str]  # text and style
 
 
 def plain(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def _console() -> "Console":
-    from rich.console import Console
-
-    return Console(highlight=False, width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
-
-
 def say(text: str = "", style: str = "") -> None:
-    from rich.text import Text
-
-    _console().print(Text(plain(text), style))
+    _print([[(line, style)] for line in _wrapped(plain(text), _width())])
 
 
 def heading(text: str) -> None:
@@ -42,26 +41,25 @@ def heading(text: str) -> None:
     say(text, "bold")
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], wrapping: int = 1) -> None:
-    """The last `wrapping` columns take what room is left, and wrap."""
-    from rich.table import Table
-    from rich.text import Text
-
-    grid = Table(box=None, header_style="dim", show_header=any(headers), padding=(0, 0, 0, 2))
-    for index, header in enumerate(headers, 1):
-        grid.add_column(
-            header,
-            no_wrap=index <= len(headers) - wrapping,
-            overflow="fold",
-            max_width=None if index > len(headers) - wrapping else 40,
-        )
-    for row in rows:
-        cells = ("" if cell is None else plain(str(cell)) for cell in row)
-        grid.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in cells))
-    console = _console()
-    with console.capture() as captured:
-        console.print(grid)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The last column takes what room is left, and wraps."""
+    texts = [["" if cell is None else plain(str(cell)) for cell in row] for row in rows]
+    grid = [[(text, _STYLES.get(text, "")) for text in row] for row in texts]
+    if any(headers):
+        grid.insert(0, [(header, "dim") for header in headers])
+    if not grid:
+        return
+    *widths, longest = (max(_columns(text) for text, _ in column) for column in zip(*grid, strict=True))
+    indent = len(_GAP) + sum(width + len(_GAP) for width in widths if width)
+    is_beside = _width() - indent >= min(longest, _NARROWEST_TEXT)
+    indent = indent if is_beside else 3 * len(_GAP)
+    lines = []
+    for *cells, (text, style) in grid:
+        first = [_padded(cell, width) for cell, width in zip(cells, widths, strict=True) if width]
+        rest = _wrapped(text, _width() - indent) if text else []
+        lines.append([*first, (_GAP + rest.pop(0), style)] if is_beside and rest else first)
+        lines += [[(" " * indent + line, style)] for line in rest]
+    _print(lines)
 
 
 def print_json(value: object) -> None:
@@ -70,3 +68,40 @@ def print_json(value: object) -> None:
 
 def warn(message: str) -> None:
     print(f"nodewarden: {plain(message)}", file=sys.stderr, flush=True)
+
+
+def _padded(piece: _Piece, width: int) -> _Piece:
+    text, style = piece
+    return _GAP + text + " " * (width - _columns(text)), style
+
+
+def _columns(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    if len(text) <= width:
+        return [text]
+    return textwrap.wrap(text, max(width, 1), break_long_words=False, break_on_hyphens=False) or [""]
+
+
+def _print(lines: Sequence[Sequence[_Piece]]) -> None:
+    if not sys.stdout.isatty():
+        print("\n".join("".join(text for text, _ in line).rstrip() for line in lines), flush=True)
+        return
+    from rich.console import Console  # slow to import, and only a terminal has a use for it
+    from rich.text import Text
+
+    console = Console(highlight=False, soft_wrap=True)
+    for line in lines:
+        text = Text.assemble(*line)
+        text.rstrip()
+        console.print(text)
