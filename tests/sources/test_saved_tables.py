@@ -98,6 +98,7 @@ SAVED = {
     "colours": CLEAN.replace("FAILED", "\x1b[01;31m\x1b[KFAILED\x1b[m\x1b[K"),
     "two outputs in one file": joined(ROWS[:4]) + as_csv(ROWS[4:]),
     "CSV": as_csv(),
+    "a row of dashes for units": as_csv([["-", *[""] * 7], *ROWS]),
     "Export-Csv": "#TYPE System.Management.Automation.PSCustomObject\n" + as_csv(quoting=csv.QUOTE_ALL),
     "German Excel": (
         "sep=;\r\n" + as_csv(through_excel("%d.%m.%Y %H:%M:%S", GERMAN, ""), delimiter=";") + ";;;;;;;\r\n"
@@ -242,3 +243,14 @@ def test_a_file_with_no_good_row_is_not_taken_for_a_quiet_month():
 def test_a_workbook_is_refused_with_what_to_do():
     with pytest.raises(BadHistory, match="save it as CSV"):
         Read(b"PK\x03\x04\x14\x00")
+
+
+@pytest.mark.parametrize("saved", ["", table()])
+def test_an_export_that_left_no_row_is_not_passed_over_in_silence(saved):
+    assert Read(saved, CLEAN).warnings == ["jobs holds no row. Did the export work?"]
+
+
+@pytest.mark.parametrize("other", ["N1", "n1.", "\uff4e1"])
+def test_a_name_typed_in_two_ways_is_pointed_out(other):
+    (warning,) = Read(table(row(1), row(2, nodes=other), row(3, nodes="n2"))).warnings
+    assert ("'n1'" in warning, repr(other) in warning, "two nodes" in warning) == (True, True, True)

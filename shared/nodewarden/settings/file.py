@@ -182,10 +182,22 @@ def read_settings(text: str, source: str, **options: Any) -> Settings:
 
 
 def _complaint(error: Any) -> str:
-    name = ".".join(map(str, error["loc"]))
-    if error["type"] != "extra_forbidden":
-        return f"{name}: {error['msg'].removeprefix('Value error, ')}"
+    """Never with the value, which may be a secret."""
+    name, key = ".".join(map(str, error["loc"])), error["loc"][-1]
+    if error["type"] == "extra_forbidden":
+        return f"{name} is not a setting{_hint_at(key, is_at_top=name == key)}"
+    hint = ""
+    if error["type"] in ("int_type", "float_type", "bool_type") and isinstance(error["input"], str):
+        hint = ", without quotes"
+    elif error["type"] == "list_type" and isinstance(error["input"], dict):
+        hint = f": write [[{name}]], with two brackets"
+    return f"{name}: {error['msg'].removeprefix('Value error, ')}{hint}"
+
+
+def _hint_at(key: str, *, is_at_top: bool) -> str:
+    if key in _File.model_fields and not is_at_top:
+        return f" (did you mean {key} at the top of the file? It must stand above the first [table])"
     tables: list[type[Table]] = [_File, *Table.__subclasses__()]
     known = {field for table in tables for field in table.model_fields}
-    hints = get_close_matches(error["loc"][-1], sorted(known - {error["loc"][-1]}), n=1)
-    return f"{name} is not a setting" + (f" (did you mean {hints[0]}?)" if hints else "")
+    hints = get_close_matches(key.lower(), sorted(known - {key}), n=1)
+    return f" (did you mean {hints[0]}?)" if hints else ""

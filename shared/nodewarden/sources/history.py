@@ -14,6 +14,7 @@ from nodewarden.sources.histories.columns import Columns
 from nodewarden.sources.histories.faults import ADVICE, BadHistory, BadRow, NotARun, Undecided
 from nodewarden.sources.histories.payloads import compact, read_payload
 from nodewarden.sources.histories.records import Records, holds_json
+from nodewarden.sources.histories.spellings import Spellings
 from nodewarden.sources.histories.tables import ASIDE, Line, table_lines
 from nodewarden.sources.histories.timeline import Timeline
 from nodewarden.sources.histories.times import Times
@@ -45,6 +46,8 @@ class History(Timeline):
         self.knows_only_names = False  # of nodes, and not their instances
         self._settings, self._time_format = settings, time_format
         self._doubts: dict[str, None] = {}
+        self._empty: list[str] = []  # files without a row or a record
+        self._spellings = Spellings()
         self._listed: set[str] = set()
         try:
             self._columns = Columns(columns) if columns else None
@@ -54,7 +57,11 @@ class History(Timeline):
     @property
     def warnings(self) -> list[str]:
         """Why the answer may differ from that of a better file."""
-        return [*self._doubts, ADVICE] if self._doubts else []
+        doubts = self._spellings.doubts()
+        if self._empty:
+            more = f", nor do {len(self._empty) - 1:,} more files" if len(self._empty) > 1 else ""
+            doubts.append(f"{self._empty[0]} holds no row{more}. Did the export work?")
+        return [*doubts, *self._doubts, ADVICE] if self._doubts else doubts
 
     def read(self, name: str, file: BinaryIO) -> None:
         """Tells the format from the content. A file that breaks off gives what came before."""
@@ -70,6 +77,8 @@ class History(Timeline):
                 raise BadHistory(f"{name}: {error}") from None
             self.go_to(name, self.line + 1)
             self.note_bad(f"{error}; the rest of the file is lost")
+        if not self.line:
+            self._empty.append(name)
 
     def _read_table(self, name: str, content: BinaryIO) -> None:
         times = Times(self._time_format)
@@ -111,6 +120,7 @@ class History(Timeline):
 
     def _add_row(self, row: Row, reader: RowReader) -> None:
         self.add(reader.read(row))
+        self._spellings.note(row)
         self.knows_only_names |= not row.get("instance")
 
     def _read_json(self, name: str, content: BufferedReader) -> None:

@@ -25,7 +25,7 @@ ASIDE = re.compile(
 )
 _BLANK = re.compile(r"[\s|;,\"\x00\x1a]*")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # as a recorded terminal or grep --color leaves
-_RULER = re.compile(r"[-=+|:\s]*")
+_RULER = re.compile(r"[-=+|:,;\s]*")
 _TIME = re.compile(r"\d:\d\d:\d\d|\d{5}")
 
 
