@@ -18,7 +18,7 @@ from tests.aws.story import bad_node_events
 from tests.azure.plans import PRINCIPALS, plan
 from tests.azure.rights import Rights, needs_of
 from tests.azure.stack import azure_stack
-from tests.causes.in_process import nodewarden, report
+from tests.in_process import nodewarden, report
 
 
 def keep_evidence(archive):

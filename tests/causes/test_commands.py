@@ -5,8 +5,8 @@ from contextlib import closing
 from nodewarden.documents.events import confirmation
 from nodewarden.stores.sqlite import SqliteStore
 from tests import command
-from tests.causes.in_process import nodewarden, report
 from tests.causes.parallelcluster import action_error
+from tests.in_process import nodewarden, report
 from tests.scene import EPOCH, HOUR, Scene, black_hole, checks, event, names, ready, run, stamp
 
 
@@ -61,7 +61,7 @@ def test_explain_takes_a_list_of_nodes(tmp_path):
     done = nodewarden("explain", "n[1-3]", "--state", state, "--json")
     failed, idle = json.loads(done.stdout)["nodes"]
     assert (failed["node"], idle["node"]) == ("n1", "n2")
-    assert "such as n3" in done.stderr
+    assert "no node named n3 is known" in done.stderr
     assert failed["why_not_pulled"] in nodewarden("explain", "n1,n2", "--state", state).stdout
     assert report("explain", "odd[1]", "--state", state)["node"] == "odd[1]"
     assert "is not a host list" in nodewarden("explain", "n[1", "--state", state, status=2).stderr

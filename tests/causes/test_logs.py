@@ -10,8 +10,8 @@ import pytest
 from nodewarden.sources.boot_logs.cluster import read_boot_logs
 from nodewarden.sources.boot_logs.files import BadLogs
 from tests.causes import parallelcluster as cluster
-from tests.causes.in_process import nodewarden, report
 from tests.causes.parallelcluster import NODE, action_error, boot, clustermgtd, export, slurm_resume
+from tests.in_process import nodewarden, report
 
 FAILS = "echo unpacking the installer\nno-conda init\nno-mamba env create\n"
 CARRIES_ON = f"{FAILS}echo all done\n"

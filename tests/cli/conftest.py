@@ -1,6 +1,7 @@
 """A desk: the commands, in this process, beside an engine that runs on the same store."""
 
 import json
+import shutil
 from contextlib import ExitStack, closing
 
 import pytest
@@ -28,6 +29,15 @@ class Desk(Scene):
 
     def json(self, *arguments, status=0):
         return json.loads(self.run(*arguments, "--json", status=status))
+
+
+@pytest.fixture(autouse=True)
+def no_slurm_here(monkeypatch):
+    """`doctor` and `uninstall` would ask whatever cluster this machine belongs to."""
+    which = shutil.which
+    monkeypatch.setattr(
+        shutil, "which", lambda name, **how: None if name == "scontrol" else which(name, **how)
+    )
 
 
 @pytest.fixture

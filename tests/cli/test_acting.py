@@ -161,3 +161,42 @@ def test_a_drain_that_was_still_owed_waits_out_a_pause(desk):
     assert desk.wait(5 * MINUTE, step=MINUTE).drains == []
     desk.run("resume")
     assert desk.wait(2 * MINUTE, step=MINUTE).drains == ["n0"]
+
+
+def test_a_short_pause_does_not_end_a_longer_one(desk):
+    desk.play(ready(names(10))).run("pause", "--why", "upgrade")
+    assert "ops@head has paused it for longer" in desk.run("pause", "--for", "5m", status=1)
+    assert [pause["why"] for pause in desk.wait(10 * MINUTE, step=MINUTE).json("status")["pauses"]] == [
+        "upgrade"
+    ]
+
+
+def test_resuming_everything_names_a_pool_that_the_settings_keep_paused(desk):
+    desk.configure(pools={"hpc": {"paused": True}})
+    desk.play(ready(names(10))).run("pause")
+    assert "resumed, but hpc is paused in the settings" in desk.run("resume")
+    assert "it is paused in the settings" in desk.run("resume", "--pool", "hpc", status=1)
+
+
+def test_a_pause_or_a_silence_that_covers_nothing_known_says_so(desk):
+    desk.play(ready(names(10)))
+    assert "no pool matches hcp* yet; there are: hpc" in desk.run("pause", "--pool", "hcp*")
+    assert "2 nodes not known to be up, such as n10" in desk.run("silence", "n[9-11]", "--for", "1h")
+
+
+def test_a_name_that_looks_like_a_list_means_its_own_node(desk):
+    desk.play(ready([*names(10), "n1,n2"]))
+    assert outcomes(desk.json("quarantine", "n1,n2")) == [("n1,n2", "done")]
+    assert desk.json("explain", "n1,n2")["state"] == "quarantined"
+
+
+def test_every_change_of_one_moment_is_recorded_in_order_and_as_what_it_was(desk):
+    desk.play(ready(names(10)), ready(["n0"], 1, checks=checks("fail")))
+    commands = ["release", "n0"], ["quarantine", "n0"], ["release", "n0"], ["pause"], ["resume"], ["pause"]
+    for number, command in enumerate(commands):
+        desk.run(*command, "--why", f"reason {number}")
+    first, *rest = desk.json("history")["history"]
+    assert (first["what"], first["by"]) == ("quarantine", "nodewarden")
+    assert [(entry["what"], entry["why"].rstrip(".")[-8:]) for entry in rest] == [
+        (command[0], f"reason {number}") for number, command in enumerate(commands)
+    ]

@@ -131,6 +131,7 @@ def test_users_text_stays_text_in_every_answer(desk):
     ("command", "cause"),
     [
         (["why", "nothing"], "no task named nothing that failed in the last two days is known"),
+        (["explain", "n\udcff"], "no node named n\\udcff is known"),
         (["victims", "n[1-"], "is not a host list"),
         (["history", "--since", "yesterday"], "--since must be a length of time"),
         (["incidents", "--pool", "hcp"], "no pool named hcp is known; there are: hpc"),
@@ -139,3 +140,14 @@ def test_users_text_stays_text_in_every_answer(desk):
 )
 def test_bad_usage_is_named(desk, command, cause):
     assert cause in desk.play(ready(["n1"])).run(*command, status=2)
+
+
+def test_questions_take_lists_and_answer_for_what_is_known_of_them(desk):
+    shown = caught(desk).run("why", "n0-20-[4-9]")
+    assert (shown.count("cluster"), "no task named n0-20-6" in shown, "(nor 3 more)" in shown) == (
+        2,
+        True,
+        True,
+    )
+    assert [answer["task"] for answer in desk.json("why", "n0-20-[1-2]")["tasks"]] == ["n0-20-1", "n0-20-2"]
+    assert [node["node"] for node in desk.json("explain", "n0", "n[2-3]")["nodes"]] == ["n0", "n2", "n3"]

@@ -1,4 +1,8 @@
-from tests.command import lines, nodewarden, report
+import pytest
+
+from nodewarden.launches import Launcher
+from tests.command import lines
+from tests.in_process import nodewarden, report
 from tests.scene import ready
 
 
@@ -23,3 +27,18 @@ def test_it_does_not_overwrite_real_state(tmp_path):
     nodewarden("pipe", "--event-time", "--state", tmp_path / "s.db", stdin=lines(ready(["n0"])))
     assert "not the demo's" in nodewarden("demo", "--state", tmp_path / "s.db", status=2).stderr
     assert len(report("status", "--state", tmp_path / "s.db")["nodes"]) == 1
+
+
+@pytest.mark.parametrize("command", [["demo"], ["replay", "-"]])
+def test_a_state_that_holds_only_launches_is_real_too(command, tmp_path, moto):
+    with Launcher.open(state=tmp_path / "s.db") as launcher:
+        launcher.intend("ec2", "job-1", {"ImageId": "ami-12c6146b", "InstanceType": "c5.large"})
+    nodewarden(*command, "--state", tmp_path / "s.db", stdin=lines(ready(["n0"])), status=2)
+    assert len(report("instance", "list", "--state", tmp_path / "s.db")["launches"]) == 1
+
+
+def test_a_change_does_not_go_to_the_demo_where_real_settings_lie_beside_it(tmp_path):
+    nodewarden("demo", cwd=tmp_path)
+    nodewarden("init", cwd=tmp_path)
+    assert "--config nodewarden.toml" in nodewarden("pause", cwd=tmp_path, status=2).stderr
+    assert report("status", cwd=tmp_path)["pauses"] == []

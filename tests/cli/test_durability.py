@@ -5,7 +5,8 @@ import resource
 import subprocess
 from random import Random
 
-from tests.command import COMMAND, actions, lines, nodewarden, report
+from tests.command import COMMAND, actions, lines
+from tests.in_process import nodewarden, report
 from tests.scene import black_hole, event, names, ready
 
 STORY = lines(

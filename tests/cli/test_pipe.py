@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from tests.command import COMMAND, actions, lines, nodewarden, report
+from tests.command import COMMAND, actions, lines
+from tests.in_process import nodewarden, report
 from tests.scene import DAY, EPOCH, black_hole, event, names, ready
 
 STORY = [*ready(names(10)), *black_hole(), *(event("sweep", at) for at in range(60, 500, 60))]

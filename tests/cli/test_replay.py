@@ -7,14 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from nodewarden.sources.histories.faults import COMMAND as SACCT
-from tests.command import COMMAND, lines, nodewarden, report
+from tests.command import COMMAND, lines
+from tests.in_process import nodewarden, report
 from tests.scene import DAY, black_hole, burn, event, names, ready
-from tests.sources.histories import HEADER, aws_job, azure_records, json_lines, row, table
-
-# One node of 8 fails 73 of an array's 80 jobs in 7 seconds.
-EATEN = [row(f"9_{n}", 0, 12, "COMPLETED", f"n{n}") for n in range(7)]
-EATEN += [row(f"9_{7 + n}", n // 10, n // 10, nodes="n7") for n in range(73)]
-LATER = row(10, 600, 700, "COMPLETED", "n0")
+from tests.sources.histories import EATEN, HEADER, LATER, aws_job, azure_records, json_lines, row, table
 
 
 def test_the_node_that_ate_an_array_is_found(tmp_path):
@@ -124,3 +120,17 @@ def test_the_manuals_examples_work(tmp_path):
     history = re.findall("```csv\n(.*?)```", page, re.DOTALL)[0]
     found = report("replay", "-", "--config", tmp_path / "s.toml", stdin=history)
     assert (found["attempts"], found["skipped"]) == (2, 0)
+
+
+def test_a_state_that_an_earlier_replay_has_left_changes_no_answer(tmp_path):
+    state, history = ("--state", tmp_path / "s.db"), table(*EATEN, LATER)
+    report("replay", "-", *state, stdin=history.replace("|n7|", "|n8|"))
+    done = nodewarden("replay", "-", *state, "--json", stdin=history)
+    assert json.loads(done.stdout) == report("replay", "-", stdin=history)
+    assert "starts afresh" in done.stderr
+
+
+def test_a_later_history_goes_on_from_the_state(tmp_path):
+    report("replay", "-", "--state", tmp_path / "s.db", stdin=table(*EATEN))
+    assert nodewarden("replay", "-", "--state", tmp_path / "s.db", stdin=table(LATER)).stderr == ""
+    assert report("explain", "n7", "--state", tmp_path / "s.db")["state"] == "quarantined"

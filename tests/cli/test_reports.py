@@ -1,6 +1,7 @@
 import pytest
 
-from tests.command import lines, nodewarden, report
+from tests.command import lines
+from tests.in_process import nodewarden, report
 from tests.scene import black_hole, event, names, ready, run
 
 NASTY = "[bold red]x[/] \x1b[2J\x07"

@@ -10,7 +10,7 @@ import pytest
 from nodewarden.services.connect import connect
 from nodewarden.settings import Settings, load_settings
 from nodewarden.settings.file import _PoolSettings
-from tests.command import nodewarden, report
+from tests.in_process import nodewarden, report
 from tests.peers.installing import wait_until
 from tests.scene import HOUR, MINUTE, black_hole, checks, event, names, ready, run
 
@@ -96,7 +96,7 @@ def test_uninstall_does_not_call_a_release_done_before_it_is(desk):
 def test_uninstall_waits_for_the_running_engine(desk):
     desk.play(ready(names(10)), black_hole())
     results = []
-    command = threading.Thread(target=lambda: results.append(report("uninstall", *desk.options)))
+    command = threading.Thread(target=lambda: results.append(desk.json("uninstall")))
     command.start()
     wait_until(lambda: desk.reports.owed(), "the release to be owed")
     desk.wait(10)

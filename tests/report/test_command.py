@@ -11,7 +11,8 @@ from nodewarden.services.connect import connect
 from nodewarden.settings import read_settings
 from nodewarden.stores.sqlite import SqliteStore
 from tests.clouds import settings_on
-from tests.command import lines, nodewarden, report
+from tests.command import lines
+from tests.in_process import nodewarden, report
 from tests.report.accounts import caught, surveyed
 from tests.scene import DAY, black_hole, burn, dump, names, ready, run
 

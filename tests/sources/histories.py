@@ -39,6 +39,12 @@ def table(*rows):
     return "\n".join((HEADER, *rows)) + "\n"
 
 
+# One node of 8 fails 73 of an array's 80 jobs in 7 seconds.
+EATEN = [row(f"9_{n}", 0, 12, "COMPLETED", f"n{n}") for n in range(7)]
+EATEN += [row(f"9_{7 + n}", n // 10, n // 10, nodes="n7") for n in range(73)]
+LATER = row(10, 600, 700, "COMPLETED", "n0")
+
+
 def json_job(job_id, release, task_id=None):
     def number(value):
         return (

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from nodewarden.cli.options import COULD_NOT_LOOK, PROBLEM, cloud_of, fail, state_file
+from nodewarden.cli.options import COULD_NOT_LOOK, PROBLEM, cloud_of, fail, state_to_change
 from nodewarden.cli.terminal import plain, print_json, say, table
 from nodewarden.deployment.work import write_wake
 from nodewarden.documents.events import Document
@@ -43,7 +43,7 @@ class Changes:
 
 @contextmanager
 def open_changes(settings: Settings, state: Path | None, why: str, *, dry_run: bool) -> Iterator[Changes]:
-    path = state_file(settings, state)
+    path = state_to_change(settings, state)
     if path and not path.exists():
         fail(f"there is no state file {path}", COULD_NOT_LOOK)
     cloud = None if path else cloud_of(settings)

@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from nodewarden.cli.incidents import show_incidents
-from nodewarden.cli.options import BAD_INPUT, DEMO_STATE, Config, Json, State, fail
+from nodewarden.cli.options import BAD_INPUT, DEMO_STATE, Config, Json, State, fail, remove_state
 from nodewarden.cli.status import status_document
 from nodewarden.cli.terminal import heading, print_json, say, table, warn
 from nodewarden.core.actions import Requeue
@@ -17,6 +17,7 @@ from nodewarden.core.text import counted
 from nodewarden.demo import story
 from nodewarden.demo.pool import EPOCH, POOL
 from nodewarden.demo.story import Outcome
+from nodewarden.engine.launch_book import LaunchBook
 from nodewarden.engine.piping import Pipe
 from nodewarden.engine.reports import Reports
 from nodewarden.settings import Settings, load_settings
@@ -49,10 +50,10 @@ def _remove_earlier_demo(path: Path, settings: Settings) -> None:
         return
     with closing(SqliteStore(path, read_only=True)) as store:
         nodes = Reports(store, settings, lambda: EPOCH).nodes()
-    if any(node.pool != POOL or node.name not in story.NODES for node in nodes):
+        has_launches = any(LaunchBook(store, settings).launches())
+    if has_launches or any(node.pool != POOL or node.name not in story.NODES for node in nodes):
         fail(f"{path} holds state that is not the demo's; name another file with --state", BAD_INPUT)
-    for suffix in ("", "-wal", "-shm"):
-        path.with_name(path.name + suffix).unlink(missing_ok=True)
+    remove_state(path)
 
 
 def _figures(outcome: Outcome) -> dict[str, int]:

@@ -1,13 +1,15 @@
 """`nodewarden history`"""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 import typer
 
 from nodewarden.cli.options import Config, Json, OnlyPool, State, open_reports
-from nodewarden.cli.targets import check_pool, matches, names_in, seconds_in
+from nodewarden.cli.targets import check_pool, matches, node_names, seconds_in
 from nodewarden.cli.terminal import print_json, say, table
+from nodewarden.core.decisions import Decision
 from nodewarden.documents.events import timestamp
 from nodewarden.engine.invocation import DECISIONS_KEPT_SECONDS
 from nodewarden.engine.reports import Reports
@@ -18,7 +20,7 @@ SomeNodes = Annotated[
 ]
 Since = Annotated[str, typer.Option("--since", metavar="TIME", help="How far back, up to 90d.")]
 
-_DECIDING_COMMANDS = ("quarantine", "release", "false-positive")
+_DECISIONS = {"quarantine": "quarantine", "release": "release", "false-positive": "release"}  # by command
 
 
 class _Entry(NamedTuple):
@@ -43,9 +45,10 @@ def history(
 
     Example: nodewarden history 'hpc-[17-19]' --since 30d
     """
-    seconds, names = seconds_in(since, "--since", DECISIONS_KEPT_SECONDS), set(names_in(nodes or []))
+    seconds = seconds_in(since, "--since", DECISIONS_KEPT_SECONDS)
     with open_reports(config, state) as reports:
         check_pool(reports, pool)
+        names = set(node_names(reports, nodes or []))
         entries = [
             entry
             for entry in sorted(_entries(reports), key=lambda entry: entry.at)
@@ -60,19 +63,27 @@ def history(
     elif rows:
         table(headers, rows)
     else:
-        say(f"Nothing has happened in the last {since}.")
+        say(f"Nothing has happened{' to those names' if nodes else ''} in the last {since}.")
 
 
 def _entries(reports: Reports) -> Iterator[_Entry]:
-    changes = reports.changes()
-    by_hand = {(c.at, c.pool, c.subject): c for c in changes if c.command in _DECIDING_COMMANDS}
-    for d in reports.decisions():
-        change = by_hand.get((d.at, d.pool, d.node))
-        what = change.command if change else d.kind if d.enforced else f"{d.kind} (not carried out)"
-        yield _Entry(d.at, d.pool, d.node, what, change.by if change else "nodewarden", d.why, (d.node,))
-    for c in changes:
-        if c.command not in _DECIDING_COMMANDS:
-            yield _Entry(c.at, c.pool, c.subject, c.command, c.by, c.why, _named_in(c.subject))
+    """Under a clock that is taken from events, many things happen at one moment. They keep their order."""
+    decisions, by_hand = reports.decisions(), []
+    at_once: dict[tuple[float, str, str, str], list[Decision]] = defaultdict(list)
+    for d in decisions:
+        at_once[d.at, d.pool, d.node, d.kind].append(d)
+    claimed = set()
+    for c in reports.changes():
+        alike = at_once[c.at, c.pool, c.subject, _DECISIONS.get(c.command, "")]
+        made = next((d for d in alike if d.why.startswith(f"{c.by} ") and d not in claimed), None)
+        claimed.add(made)
+        why, nodes = (made.why, (made.node,)) if made else (c.why, _named_in(c.subject))
+        by_hand.append(_Entry(c.at, c.pool, c.subject, c.command, c.by, why, nodes))
+    for d in decisions:
+        if d not in claimed:
+            what = d.kind if d.enforced else f"{d.kind} (not carried out)"
+            yield _Entry(d.at, d.pool, d.node, what, "nodewarden", d.why, (d.node,))
+    yield from by_hand
     for i in reports.incidents(closed_too=True):
         yield _Entry(i.opened_at, i.pool, i.id, "incident", "nodewarden", i.summary, i.nodes)
         if i.closed_at:

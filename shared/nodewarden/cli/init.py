@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nodewarden.cli.options import BAD_INPUT, DryRun, Json, fail
+from nodewarden.cli.options import BAD_INPUT, USUAL_SETTINGS, DryRun, Json, fail
 from nodewarden.cli.terminal import print_json, say
 
 Output = Annotated[
@@ -14,7 +14,7 @@ Output = Annotated[
 ]
 
 
-def init(output: Output = Path("nodewarden.toml"), dry_run: DryRun = False, as_json: Json = False) -> None:
+def init(output: Output = USUAL_SETTINGS, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Write a commented settings file, in observe mode. It overwrites nothing.
 
     Example: nodewarden init -o nodewarden.toml

@@ -21,6 +21,7 @@ from nodewarden.stores.store import LocalStore, Store
 PROBLEM, BAD_INPUT, COULD_NOT_LOOK = 1, 2, 3
 
 DEMO_STATE = Path("nodewarden-demo.db")
+USUAL_SETTINGS = Path("nodewarden.toml")
 
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="Settings, in TOML.")]
 State = Annotated[
@@ -83,15 +84,25 @@ def open_reports(config: Path | None, state: Path | None) -> Iterator[Reports]:
         yield Reports(store, settings, time.time)
 
 
-def state_file(settings: Settings, state: Path | None) -> Path | None:
+def state_to_change(settings: Settings, state: Path | None) -> Path | None:
     """The file that holds the state, unless a cloud does."""
-    return state or (None if settings.aws or settings.azure else _default_state(settings))
+    if state or settings.aws or settings.azure:
+        return state
+    # Someone who pauses the demo, and believes that production is paused, is worse off than with an error.
+    if not settings.state and USUAL_SETTINGS.exists():
+        fail(f"say which state to change: --config {USUAL_SETTINGS}, or --state FILE", BAD_INPUT)
+    return _default_state(settings)
+
+
+def remove_state(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
 
 
 def _default_state(settings: Settings) -> Path:
     if settings.state:
         return settings.state
     if not DEMO_STATE.exists():
-        fail("there is no state to look at: give --state FILE, or set state in the settings", COULD_NOT_LOOK)
+        fail("no state was named: give --state FILE, or a --config FILE that names one", COULD_NOT_LOOK)
     warn(f"no state was named, so this is the demo's, {DEMO_STATE}")
     return DEMO_STATE

@@ -8,7 +8,8 @@ import typer
 
 from nodewarden.cli.changing import Why, open_changes, report_changes
 from nodewarden.cli.options import BAD_INPUT, Config, DryRun, Json, OnlyPool, State, fail
-from nodewarden.cli.targets import check_pool, names_in, seconds_in
+from nodewarden.cli.targets import check_pool, node_names, seconds_in, warn_of_unknown
+from nodewarden.cli.terminal import plain
 from nodewarden.core.pauses import EVERY_POOL
 from nodewarden.settings import load_settings
 from nodewarden.sources.fields import moment
@@ -81,10 +82,12 @@ def silence(
     """
     if end == bool(length):
         fail("give either --for TIME, or --end", BAD_INPUT)
-    scope, hostlist, names = pool or EVERY_POOL, ",".join(nodes or []), names_in(nodes or [])
+    scope, hostlist = pool or EVERY_POOL, plain(",".join(nodes or []))
     with open_changes(load_settings(config), state, why, dry_run=dry_run) as changes:
         check_pool(changes.reports, pool)
+        names = node_names(changes.reports, nodes or [])
         if length:
+            warn_of_unknown(changes.reports, names)
             since = _start(start, changes.reports.now)
             change = partial(
                 changes.operator.silence, scope, hostlist, names, since, seconds_in(length, "--for")

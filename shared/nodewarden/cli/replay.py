@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from itertools import count
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Annotated
 
@@ -10,14 +10,14 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from nodewarden.cli.options import BAD_INPUT, Config, Json, State, fail, open_store
+from nodewarden.cli.options import BAD_INPUT, Config, Json, State, fail, open_store, remove_state
 from nodewarden.cli.replay_findings import as_document, show
-from nodewarden.cli.terminal import print_json, warn
+from nodewarden.cli.terminal import print_json, say, warn
 from nodewarden.core.decisions import Decision
 from nodewarden.core.durations import read_duration, spoken
 from nodewarden.core.events import Event
 from nodewarden.engine import replaying
-from nodewarden.settings import load_settings
+from nodewarden.settings import Settings, load_settings
 from nodewarden.sources.histories.faults import BadHistory
 from nodewarden.sources.histories.idle import SHORTEST_GAP_SECONDS, IdleGap
 from nodewarden.sources.history import History
@@ -81,14 +81,18 @@ def replay(
             tally.add(batch, decisions)
 
     try:
-        with open_store(state) as store, progress:
+        with progress:
             history = History(
                 settings.slurm, columns.split(",") if columns else (), _complainer(), time_format
             )
             _read(history, files, progress)
             events = history.events(idle_gap if history.knows_only_names else None)
+            first = list(islice(events, 1))
+            if state and first:
+                _remove_overtaking_replay(state, settings, first[0].time)
             judging = progress.add_task("Judging", total=history.size)
-            findings = replaying.replay(store, settings, events, watch)
+            with open_store(state) as store:
+                findings = replaying.replay(store, settings, chain(first, events), watch)
     except BadHistory as error:
         fail(str(error), BAD_INPUT)
     except replaying.StateInUse as error:
@@ -101,6 +105,18 @@ def replay(
         show(history, idle_gap, findings)
     if report and tally:
         write_page(report, tally.account(findings))
+        if not as_json:
+            say()
+            say(f"Wrote {report}.")
+
+
+def _remove_overtaking_replay(state: Path, settings: Settings, begins_at: float) -> None:
+    """Its clock cannot go back, so this whole history would seem to happen as that one ended."""
+    with open_store(state) as store:
+        is_ahead = replaying.played_until(store, settings) > begins_at
+    if is_ahead:
+        warn(f"{state} held a replay that ends after this history begins, so it starts afresh")
+        remove_state(state)
 
 
 def _gap_seconds(text: str | None) -> float | None:

@@ -68,11 +68,13 @@ def show(history: History, idle_gap: IdleGap, findings: Findings) -> None:
         heading(
             f"Would have been out, for {_hours_out(findings.pulls, findings.ended_at):.1f} node-hours in all"
         )
+        has_pools = len({pull.first.pool for pull in findings.pulls}) > 1
         table(
-            ("at", "node", "", "for", "why"),
+            ("at", "pool" if has_pools else "", "node", "", "for", "why"),
             [
                 (
                     timestamp(p.first.at),
+                    p.first.pool if has_pools else "",
                     p.first.node,
                     p.gravest.kind,
                     spoken(p.seconds(findings.ended_at)),

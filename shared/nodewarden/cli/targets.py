@@ -1,42 +1,51 @@
 """Reads what a command is about: nodes, tasks, pools and lengths of time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 from nodewarden.cli.options import BAD_INPUT, fail
+from nodewarden.cli.terminal import plain, warn
 from nodewarden.core.durations import DAY, read_duration
-from nodewarden.core.tasks import Task
+from nodewarden.core.pauses import EVERY_POOL
+from nodewarden.core.text import counted
 from nodewarden.engine.reports import Reports
 from nodewarden.sources.hostlist import expand
-from nodewarden.stores import keys
 
 _LONGEST_SECONDS = 30 * DAY
 
 
-def names_in(hostlists: Sequence[str]) -> list[str]:
+def names_in(hostlists: Sequence[str], is_known: Callable[[str], object] = lambda _: False) -> list[str]:
+    """Outside Slurm a name may hold a comma or a bracket, so one that is known as it stands is no list."""
     names: list[str] = []
-    for hostlist in hostlists:
+    for text in map(plain, hostlists):
         try:
-            names += expand(hostlist) if set(hostlist) & set("[],") else [hostlist]
+            names += expand(text) if set(text) & set("[],") and not is_known(text) else [text]
         except ValueError as error:
-            fail(f"{hostlist} {error}", BAD_INPUT)
+            fail(f"{text} {error}", BAD_INPUT)
     return list(dict.fromkeys(names))
 
 
-def find_nodes(reports: Reports, hostlists: Sequence[str], pool: str | None) -> list[tuple[str, str]]:
+def node_names(reports: Reports, hostlists: Sequence[str]) -> list[str]:
+    return names_in(hostlists, reports.pools_with)
+
+
+def is_one(given: Sequence[str], found: Sequence[tuple[str, str]]) -> bool:
+    """Whether one thing was asked for, and no list. The shape of the JSON must not hang on what is known."""
+    return len(names_in(given, lambda text: text == found[0][1])) == 1
+
+
+def find_nodes(
+    reports: Reports, hostlists: Sequence[str], pool: str | None, *, some_will_do: bool = False
+) -> list[tuple[str, str]]:
     """Each as its pool and name. One that is unknown stops the command before it has done anything."""
-    return [
-        (_only(reports.pools_with(name, pool), f"node named {name}", pool), name)
-        for name in names_in(hostlists)
-    ]
+    return _find(hostlists, reports.pools_with, pool, "node named {}", some_will_do)
 
 
-def find_task(reports: Reports, name: str, pool: str | None) -> str:
-    """Returns its pool."""
-    ledger = reports.call.ledger
-    pools = [each for each in reports.call.pool_names() if pool in (None, each)]
-    pools = [each for each in pools if ledger.get(keys.task(each, name), Task) is not None]
-    return _only(pools, f"task named {name} that failed in the last two days", pool)
+def find_tasks(
+    reports: Reports, ranges: Sequence[str], pool: str | None, *, some_will_do: bool = False
+) -> list[tuple[str, str]]:
+    thing = "task named {} that failed in the last two days"
+    return _find(ranges, reports.pools_with_task, pool, thing, some_will_do)
 
 
 def matches(pool: str, pattern: str | None) -> bool:
@@ -46,8 +55,19 @@ def matches(pool: str, pattern: str | None) -> bool:
 def check_pool(reports: Reports, pattern: str | None) -> None:
     """A mistyped name would pause or show nothing, and look as if it had worked."""
     pools = reports.call.pool_names()
-    if pattern is not None and "*" not in pattern and not any(matches(pool, pattern) for pool in pools):
-        fail(f"no pool named {pattern} is known; there are: {', '.join(pools[:10]) or 'none'}", BAD_INPUT)
+    if pattern in (None, EVERY_POOL) or any(matches(pool, pattern) for pool in pools):
+        return
+    known = f"there are: {', '.join(pools[:10]) or 'none'}"
+    if "*" not in (pattern or ""):
+        fail(f"no pool named {pattern} is known; {known}", BAD_INPUT)
+    warn(f"no pool matches {pattern} yet; {known}")
+
+
+def warn_of_unknown(reports: Reports, names: Sequence[str]) -> None:
+    """For where a node that has not been heard from may be meant, but so may a mistyped one."""
+    known = {node.name for node in reports.nodes()} if names else set()
+    if unknown := [name for name in names if name not in known]:
+        warn(f"{counted(len(unknown), 'node')} not known to be up, such as {unknown[0]}")
 
 
 def seconds_in(text: str, option: str, longest: float = _LONGEST_SECONDS) -> float:
@@ -60,9 +80,25 @@ def seconds_in(text: str, option: str, longest: float = _LONGEST_SECONDS) -> flo
     return seconds
 
 
-def _only(pools: Sequence[str], thing: str, pool: str | None) -> str:
-    if not pools:
-        fail(f"no {thing} is known{f' in pool {pool}' if pool else ''}", BAD_INPUT)
-    if len(pools) > 1:
-        fail(f"several pools have a {thing}; choose one with --pool: {', '.join(pools)}", BAD_INPUT)
-    return pools[0]
+def _find(
+    given: Sequence[str],
+    pools_with: Callable[[str], list[str]],
+    pool: str | None,
+    thing: str,
+    some_will_do: bool,
+) -> list[tuple[str, str]]:
+    found, unknown = [], []
+    for name in names_in(given, pools_with):
+        pools = [each for each in pools_with(name) if pool in (None, each)]
+        if len(pools) > 1:
+            choice = f"choose one with --pool: {', '.join(pools)}"
+            fail(f"several pools have a {thing.format(name)}; {choice}", BAD_INPUT)
+        found += [(each, name) for each in pools]
+        unknown += [] if pools else [name]
+    if unknown:
+        complaint = f"no {thing.format(unknown[0])} is known{f' in pool {pool}' if pool else ''}"
+        complaint += f" (nor {len(unknown) - 1:,} more)" if len(unknown) > 1 else ""
+        if not (found and some_will_do):
+            fail(complaint, BAD_INPUT)
+        warn(complaint)
+    return found

@@ -1,5 +1,6 @@
 """`nodewarden why`, `victims` and `requeue`"""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from nodewarden.cli.changing import Why, open_changes, report_changes
 from nodewarden.cli.options import BAD_INPUT, Config, DryRun, Json, Nodes, PoolName, State, fail, open_reports
-from nodewarden.cli.targets import find_nodes, find_task, names_in
+from nodewarden.cli.targets import find_nodes, find_tasks, is_one
 from nodewarden.cli.terminal import print_json, say, table
 from nodewarden.core.durations import spoken
 from nodewarden.core.text import counted
@@ -15,10 +16,10 @@ from nodewarden.documents.events import Document, timestamp
 from nodewarden.engine.inquiries import Finding, attempts_of, failures_on
 from nodewarden.settings import load_settings
 
-TaskName = Annotated[str, typer.Argument(metavar="TASK", help="Its id in the scheduler.")]
-Tasks = Annotated[
-    list[str] | None, typer.Argument(metavar="[TASK]...", help="Ids, or ranges such as '4711_[3-9]'.")
-]
+_TASKS_HELP = "Ids in the scheduler, or ranges such as '4711_[3-9]'."
+
+Tasks = Annotated[list[str], typer.Argument(metavar="TASK...", help=_TASKS_HELP)]
+SomeTasks = Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help=_TASKS_HELP)]
 VictimsOf = Annotated[
     str | None,
     typer.Option("--victims-of", metavar="NODE", help="Every victim of these nodes that needs it."),
@@ -34,24 +35,39 @@ _HEADLINES = {
 
 
 def why(
-    task: TaskName, pool: PoolName = None, config: Config = None, state: State = None, as_json: Json = False
+    tasks: Tasks, pool: PoolName = None, config: Config = None, state: State = None, as_json: Json = False
 ) -> None:
     """Say whether a failure was the task's doing or the cluster's.
 
-    Example: nodewarden why 4711_3
+    Example: nodewarden why '4711_[3-9]'
     """
     with open_reports(config, state) as reports:
-        found = attempts_of(reports.call, find_task(reports, task, pool), task)
-    last = next((f for f in reversed(found) if f.attempt.outcome in ("failed", "excused")), found[-1])
+        targets = find_tasks(reports, tasks, pool, some_will_do=True)
+        found = [attempts_of(reports.call, *target) for target in targets]
     if as_json:
-        print_json(_document(last) | {"attempts": [_document(finding) for finding in found]})
-        return
+        answers = [_document(_last_ending(each)) | {"attempts": list(map(_document, each))} for each in found]
+        print_json(answers[0] if is_one(tasks, targets) else {"tasks": answers})
+    elif is_one(tasks, targets):
+        _show_task(found[0])
+    else:
+        rows = [
+            (f.attempt.task, f.node, f.blame.fault, _rerun(f), f.blame.why) for f in map(_last_ending, found)
+        ]
+        table(("task", "node", "fault", "rerun", "why"), rows)
+
+
+def _last_ending(attempts: Sequence[Finding]) -> Finding:
+    return next((f for f in reversed(attempts) if f.attempt.outcome in ("failed", "excused")), attempts[-1])
+
+
+def _show_task(attempts: Sequence[Finding]) -> None:
+    last = _last_ending(attempts)
     say(_HEADLINES[last.blame.fault], "bold")
     say(last.blame.why)
     if last.attempt.outcome == "failed":
         say(f"Rerun: {_rerun(last)}.")
     say()
-    rows = [(f.attempt.number, f.node, timestamp(f.attempt.at), _fate(f), _error(f)) for f in found]
+    rows = [(f.attempt.number, f.node, timestamp(f.attempt.at), _fate(f), _error(f)) for f in attempts]
     table(("attempt", "node", "started", "fate", "error"), rows)
 
 
@@ -68,7 +84,8 @@ def victims(
     Example: nodewarden victims hpc-17
     """
     with open_reports(config, state) as reports:
-        found = [f for target in find_nodes(reports, nodes, pool) for f in failures_on(reports.call, *target)]
+        targets = find_nodes(reports, nodes, pool, some_will_do=True)
+        found = [f for target in targets for f in failures_on(reports.call, *target)]
     shown = [finding for finding in found if every or finding.blame.fault == "cluster"]
     if as_json:
         print_json({"victims": [_document(finding) for finding in shown]})
@@ -96,7 +113,7 @@ def victims(
 
 
 def requeue(
-    tasks: Tasks = None,
+    tasks: SomeTasks = None,
     victims_of: VictimsOf = None,
     pool: PoolName = None,
     config: Config = None,
@@ -113,7 +130,7 @@ def requeue(
         fail("give either tasks, or --victims-of NODE", BAD_INPUT)
     with open_changes(load_settings(config), state, why, dry_run=dry_run) as changes:
         reports = changes.reports
-        targets = [(find_task(reports, name, pool), name) for name in names_in(tasks or [])]
+        targets = find_tasks(reports, tasks or [], pool)
         for node in find_nodes(reports, [victims_of] if victims_of else [], pool):
             found = failures_on(reports.call, *node)
             targets += [

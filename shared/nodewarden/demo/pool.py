@@ -55,8 +55,9 @@ class Pool:
         return not self._queue and not self._running
 
     def boot(self) -> list[Json]:
+        alike = {"pool": POOL, "labels": {"image": "hpc-2026.01"}}
         return [
-            self._event("node.ready", {"pool": POOL, "node": node, "instance": f"i-{index:08x}"})
+            self._event("node.ready", {**alike, "node": node, "instance": f"i-{index:08x}"})
             for index, node in enumerate(self.nodes, 0xA1B2C300)
         ]
 

@@ -5,6 +5,8 @@ command serves every platform and needs no rights over any node.
 """
 
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from itertools import count
 from math import inf
 from typing import NamedTuple
 
@@ -42,6 +44,8 @@ class Result(NamedTuple):
 class Operator:
     def __init__(self, call: Onlooker, by: str, why: str) -> None:
         self.call, self._by, self._why = call, clipped(by, 80), clipped(why, 200)
+        # A clock that is taken from events stands still between commands.
+        self._numbers = count(len(call.ledger.all(keys.CHANGES, Change, keys.moment(call.now))))
 
     def quarantine(self, pool: str, name: str, seconds: float) -> Result:
         self._must_act(pool)
@@ -112,7 +116,13 @@ class Operator:
 
     def pause(self, pool: str, seconds: float) -> Result:
         spell = Spell(pool, self._by, self._why, self.call.now, self.call.now + seconds)
-        self._update_pauses(lambda known: replace(known, pauses=(*_others(known.pauses, pool), spell)))
+
+        def change(known: Pauses) -> Pauses:
+            if longer := next((p for p in known.pauses if p.pool == pool and p.until > spell.until), None):
+                raise Refused(f"{longer.by} has paused it for longer; to shorten that, resume it first")
+            return replace(known, pauses=(*_others(known.pauses, pool), spell))
+
+        self._update_pauses(change)
         length = f"for {spoken(seconds)}" if seconds < inf else "until it is resumed"
         return self._done("pause", pool, "", f"paused {length}: nothing is done but releases")
 
@@ -123,9 +133,15 @@ class Operator:
         resumed = self._done("resume", pool, "", "resumed") if after.pauses != before.pauses else None
         if wider := after.pause_of(pool, self.call.now):
             raise Refused(f"it is still paused as part of {wider.pool}: resume that")
-        if pool != EVERY_POOL and self.call.policy(pool).paused:
-            raise Refused("it is paused in the settings: set paused = false there")
-        return resumed or Result(False, "it was not paused")
+        result = resumed or Result(False, "it was not paused")
+        meant = (name for name in self.call.pool_names() if name == pool or fnmatchcase(name, pool))
+        if name := next((name for name in meant if self.call.policy(name).paused), None):
+            other = after.pause_of(name, self.call.now)
+            how = f"as {other.pool}: resume that" if other else "in the settings: set paused = false there"
+            if name == pool:
+                raise Refused(f"it is paused {how}")
+            return result._replace(detail=f"{result.detail}, but {name} is paused {how}")
+        return result
 
     def silence(self, pool: str, hostlist: str, nodes: Sequence[str], since: float, seconds: float) -> Result:
         marks = frozenset(map(fingerprint, nodes))
@@ -202,7 +218,8 @@ class Operator:
 
     def _done(self, command: str, pool: str, subject: str, detail: str) -> Result:
         change = Change(self.call.now, self._by, self._why, command, pool, subject)
-        self.call.ledger.add(keys.change(change), change, self.call.now + DECISIONS_KEPT_SECONDS)
+        key = keys.change(change, next(self._numbers))
+        self.call.ledger.add(key, change, self.call.now + DECISIONS_KEPT_SECONDS)
         return Result(True, detail)
 
 

@@ -13,6 +13,7 @@ from nodewarden.core.incidents import Incident
 from nodewarden.core.pulls import Pull, pulls_of
 from nodewarden.core.schedule import Clock, Due, Sweeps
 from nodewarden.engine.engine import Engine
+from nodewarden.engine.launch_book import LaunchBook
 from nodewarden.engine.reports import Reports
 from nodewarden.platforms.collector import Collector
 from nodewarden.settings import Settings
@@ -37,6 +38,16 @@ class Findings(Struct, frozen=True):
     incidents: list[Incident]
 
 
+def played_until(store: LocalStore, settings: Settings) -> float:
+    """Where earlier replays into this state have ended. Raises `StateInUse` if it holds anything else."""
+    ledger = Ledger(store)
+    clock = ledger.get(keys.CLOCK, Clock)
+    is_live = ledger.get(keys.SWEEPS, Sweeps) and not (clock and clock.replayed)
+    if is_live or any(LaunchBook(store, settings).launches()):
+        raise StateInUse("holds the state of a live pool")
+    return clock.now if clock else -inf
+
+
 def replay(store: LocalStore, settings: Settings, events: Iterable[Event], watch: Watch) -> Findings:
     """`events` are in order of time."""
     player = _Player(store, settings, watch)
@@ -58,10 +69,7 @@ class _Player:
         self.watch = watch
         self.engine = Engine(store, settings, Collector())
         self.ledger = Ledger(store)
-        clock = self.ledger.get(keys.CLOCK, Clock)
-        if self.ledger.get(keys.SWEEPS, Sweeps) and not (clock and clock.replayed):
-            raise StateInUse("holds the state of a live pool")
-        self.now = clock.now if clock else -inf
+        self.now = played_until(store, settings)
         self.gathered_at = -inf
         self.decisions: set[Decision] = set()
         self.incidents: dict[tuple[object, ...], Incident] = {}

@@ -140,6 +140,10 @@ class Reports:
         pools = (each for each in self._pools if pool in (None, each))
         return [each for each in pools if self._ledger.get(keys.node(each, name), Node) is not None]
 
+    def pools_with_task(self, name: str) -> list[str]:
+        """Those in which a task of this name has lately failed."""
+        return [pool for pool in self._pools if self._ledger.get(keys.task(pool, name), Task) is not None]
+
     def explain(self, name: str, pool: str | None = None) -> list[Explanation]:
         """One for each pool that has a node of this name."""
         return [self._explain(self.call.node(each, name)) for each in self.pools_with(name, pool)]

@@ -95,8 +95,9 @@ def decision(pool: str, node: str, at: float, number: int) -> Key:
     return decisions(pool), f"{decisions_about(node)}{moment(at)}|{number:06}"
 
 
-def change(made: Change) -> Key:
-    return CHANGES, f"{moment(made.at)}|{made.command}|{part(made.pool)}|{part(made.subject)}"
+def change(made: Change, number: int = 0) -> Key:
+    """`number` tells apart, and keeps in order, the changes of one moment."""
+    return CHANGES, f"{moment(made.at)}|{number:06}|{made.command}|{part(made.pool)}|{part(made.subject)}"
 
 
 def due(marker: Due) -> Key:
