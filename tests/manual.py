@@ -9,6 +9,7 @@ import ast
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,8 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 MARK = "# needs a cloud account; not run by the tests"
+
+_BASH = shutil.which("bash")
 
 
 def command(page, piece, swap=None):
@@ -39,7 +42,7 @@ def run(text, cwd, env=None, status=0):
     """Runs a command in a shell, as its reader would, with this Python and its programs first on PATH."""
     env = os.environ | (env or {})
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
-    shell = ["bash", "-o", "pipefail", "-c", text]
+    shell = [_BASH, "-o", "pipefail", "-c", text]
     done = subprocess.run(shell, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert done.returncode == status, f"{text}\n{done.stdout}{done.stderr}"
     return done

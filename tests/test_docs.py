@@ -1,16 +1,11 @@
 """The docs are true: their commands run, their settings are accepted and their links lead somewhere."""
 
 import json
-import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
 import tomllib
-from contextlib import ExitStack
-from importlib import import_module
-from pathlib import Path
 
 import pytest
 from typer.main import get_command
@@ -22,42 +17,24 @@ from nodewarden.settings import Settings
 from nodewarden.settings.file import _File
 from nodewarden.settings.table import Table
 from nodewarden.sources.routes import ROUTES
+from tests import manual
 from tests.aws_batch.payloads import attempt, host, job_event
 from tests.causes.parallelcluster import clustermgtd
-from tests.clouds import settings_on
-from tests.command import lines, nodewarden
-from tests.peers.installing import ROOT
-from tests.scene import EPOCH, ready
-
-PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-
-# These need a cluster, a node of their own or a deployment, so other tests run them, with names of their own.
-ELSEWHERE = {
-    r"sudo nodewarden slurm run": "slurm/test_black_hole.py",
-    r"sudo nodewarden slurm keep": "slurm/test_embedded.py",
-    r"sudo nodewarden status": "cli/test_reports.py",
-    r"python3 gate.py": "gate/test_wrapping.py",
-    r"make package|.venv/bin/python -m tools.package": "aws/test_package.py",
-    r"terraform -chdir=infra/aws": "aws/test_deployment.py",
-    r"terraform -chdir=infra/azure": "azure/test_terraform.py",  # as far as a plan
-    r"make demo|. .venv/bin/activate": "test_install.py",
-}
-# These are other people's programs, and need an account, a package index or the machine's own /opt and /etc.
-NOT_OURS = (
-    r"az |export |pcluster |micromamba |/opt/|tar -C /opt|mkdir -p /etc|printf .*/etc/|cp .*/etc/|systemctl "
-)
+from tests.command import lines
+from tests.in_process import nodewarden, report
+from tests.manual import PAGES, ROOT
+from tests.scene import EPOCH, checks, ready
+from tests.sources.histories import EATEN, LATER, azure_records, json_lines, table
 
 
-def blocks(page, *languages):
-    found = re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", page.read_text())
-    return [text for language, text in found if language in languages]
+def blocks(page, wanted):
+    return [text for language, text in manual.fenced(page) if language == wanted]
 
 
-def commands(page):
-    for language, text in re.findall(r"(?ms)^```(sh|console)\n(.*?)^```$", page.read_text()):
-        for line in text.replace("\\\n", "").splitlines():
-            if line.startswith("$ ") or (language == "sh" and line):
-                yield line.removeprefix("$ ")
+@pytest.fixture
+def shell(tmp_path):
+    """Returns what a command prints. Its PATH has no Slurm, whose cluster `doctor` would ask."""
+    return lambda text: manual.run(text, tmp_path, {"PATH": str(tmp_path)}).stdout
 
 
 def cli_commands(group=None, path=()):
@@ -69,70 +46,72 @@ def cli_commands(group=None, path=()):
             yield " ".join((*path, name)), command
 
 
-def prepare(page, folder):
-    """What the page's reader is taken to have."""
-    (folder / ".venv").symlink_to(Path(sys.executable).parents[1])
-    rows = [
-        f"{n}|hpc|lab|2026-03-02T09:00:00|2026-03-02T09:10:00|COMPLETED|0:0|1G|n{n}|align" for n in range(3)
-    ]
-    header = "JobID|Cluster|User|Start|End|State|ExitCode|ReqMem|NodeList|JobName"
-    (folder / "jobs.sacct").write_text(history := "\n".join([header, *rows, ""]))
-    (folder / "sacct").write_text(
-        f"#!/bin/sh\nprintf %s {shlex.quote(history)}\n"
-    )  # the tests' Slurm has no accounting
-    (folder / "sacct").chmod(0o755)
-    (folder / "nodewarden.toml").write_text(
-        "".join(blocks(page, "toml")[:1]) if page.stem == "causes" else ""
+def test_the_operators_day_on_the_demos_state(shell, tmp_path):
+    for text in manual.block("report", "nodewarden demo"):
+        shell(text)
+    assert "<h1>1 of 12 nodes was quarantined</h1>" in (tmp_path / "report.html").read_text()
+    asking = manual.block("operating", "nodewarden status")
+    answers = (
+        "1 of 2 out",
+        "tqdm",
+        "7 victims",
+        "It was the cluster",
+        "Workload fetch",
+        "That clears the node",
     )
-    if page.stem == "operating":
-        nodewarden("demo", cwd=folder)
-    elif page.stem in ("boots", "evidence"):
-        nodewarden("pipe", "--event-time", "--state", folder / "warden.db", stdin=lines(ready(["hpc-7"])))
-        save_evidence(
-            FolderArchive.beside(folder / "warden.db"),
-            pool="hpc",
-            node="hpc-7",
-            instance="",
-            at=EPOCH,
-            why="held",
-            files={"dmesg": "Xid"},
-            missed={},
-        )
-        (folder / "logs").mkdir()
-        (folder / "logs/clustermgtd").write_text(clustermgtd("Managing cluster..."))
-        shutil.make_archive(folder / "hpc-logs", "gztar", folder / "logs")
-    (folder / "job-state-change.json").write_text(
-        json.dumps(job_event(EPOCH, "job", "FAILED", [attempt(host("a"), EPOCH - 2, EPOCH, 1)]))
-    )
-    task = {
-        "jobId": "j",
-        "id": "t",
-        "taskType": "User",
-        "nodeInfo": {"poolId": "p", "nodeId": "n"},
-        "executionInfo": {"retryCount": 0},
-    }
-    (folder / "PT1H.json").write_text(json.dumps(task))
+    for text, answer in zip(asking, answers, strict=True):
+        assert answer in shell(text), text
+    for text in manual.block("operating", "nodewarden resume"):
+        shell(text)
+    history = report("history", cwd=tmp_path)["history"]
+    done = [entry["what"] for entry in history if entry["by"] != "nodewarden"]
+    assert done == ["false-positive", "quarantine", "silence", "end-silence", "pause", "resume"]
+    upkeep = manual.block("operating", "nodewarden init")
+    for text, answer in zip(upkeep, ("Wrote settings.toml", "0 problems", "hpc-03  released"), strict=True):
+        assert answer in shell(text), text
 
 
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if any(commands(page))])
-def test_every_command_runs(name, tmp_path, request):
-    prepare(PAGES[name], tmp_path)
-    with ExitStack() as exits:
-        if name in ("aws", "azure"):
-            (tmp_path / "nodewarden.toml").write_text(exits.enter_context(settings_on(name, request)))
-        if name == "launches":
-            request.getfixturevalue("moto")
-        environment = os.environ | {"PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
-        for command in commands(PAGES[name]):
-            if test := next((test for start, test in ELSEWHERE.items() if re.match(start, command)), None):
-                assert (ROOT / "tests" / test).exists()
-            elif benchmark := re.search(r"python -m (benchmarks\.\w+)", command):  # too long to run here
-                assert import_module(benchmark[1])
-            elif not re.match(NOT_OURS, command):
-                shell = ["bash", "-o", "pipefail", "-c", command]
-                done = subprocess.run(shell, cwd=tmp_path, env=environment, capture_output=True, text=True)
-                assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
-                assert "ignored" not in done.stderr
+def test_a_replay_leaves_its_page_and_its_state(shell, tmp_path):
+    (tmp_path / "jobs.sacct").write_text(table(*EATEN, LATER))
+    _, status = map(shell, manual.block("replay", "--report replay.html"))
+    assert re.search(r"n7 +quarantined", status)
+    assert "1 of 8 nodes would have been quarantined" in (tmp_path / "replay.html").read_text()
+
+
+def test_an_error_text_is_classified(shell, tmp_path):
+    assert shell(manual.command("causes", "NVRM")) in PAGES["causes"].read_text()
+    (tmp_path / "nodewarden.toml").write_text(own := blocks("causes", "toml")[0])
+    found = json.loads(shell(manual.command("causes", "FlexLM")))
+    assert found["cause"] == tomllib.loads(own)["causes"][0]["cause"]
+
+
+def test_a_sweep_is_piped(shell, tmp_path):
+    assert shell(manual.command("events", "nodewarden pipe")) == "[]\n"
+    assert report("status", "--state", tmp_path / "pipe.db")["swept_at"] == "2026-01-05T09:30:00Z"
+
+
+def test_the_clouds_payloads_are_normalized(shell, tmp_path):
+    failed = job_event(EPOCH, "job", "FAILED", [attempt(host("a"), EPOCH - 2, EPOCH, 1)])
+    (tmp_path / "job-state-change.json").write_text(json.dumps(failed))
+    (tmp_path / "PT1H.json").write_text(json_lines(azure_records("t", "n", 0, 2, 1)))
+    for text in (manual.command("aws-batch", "normalize"), manual.command("azure-batch", "normalize")):
+        assert "nodewarden.task.failed" in [json.loads(line)["type"] for line in shell(text).splitlines()]
+
+
+def test_a_failed_boot_is_explained_and_its_evidence_shown(shell, tmp_path):
+    state = tmp_path / "warden.db"
+    nodewarden("pipe", "--event-time", "--state", state, stdin=lines(ready(["hpc-7"], checks=checks("fail"))))
+    assert "No module named 'tqdm'" in shell(manual.command("boots", "--state warden.db"))
+    saved = {"pool": "hpc", "node": "hpc-7", "instance": "", "at": EPOCH, "why": "held", "missed": {}}
+    save_evidence(FolderArchive.beside(state), files={"dmesg": "Xid"}, **saved)
+    assert "dmesg" in shell(manual.command("evidence", "evidence hpc-7"))
+
+
+def test_a_clusters_exported_logs_are_explained(shell, tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/clustermgtd").write_text(clustermgtd("Managing cluster..."))
+    shutil.make_archive(tmp_path / "hpc-logs", "gztar", tmp_path / "logs")
+    assert "boots its first node for its first job" in shell(manual.command("boots", "--logs"))
 
 
 def test_every_command_has_an_example_and_no_page_names_a_flag_that_is_not_there():
@@ -167,7 +146,7 @@ def test_the_compatibility_page_lists_the_whole_public_surface():
 @pytest.mark.parametrize("name", PAGES)
 def test_settings_are_accepted_and_links_lead_somewhere(name):
     page = PAGES[name]
-    for text in blocks(page, "toml"):
+    for text in blocks(name, "toml"):
         Settings(tomllib.loads(text))
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page

@@ -6,12 +6,12 @@ import subprocess
 import sys
 import venv
 from importlib.metadata import distribution
-from pathlib import Path
 
-import pytest
 from packaging.requirements import Requirement
 
-ROOT = Path(__file__).parent.parent
+from tests import manual
+from tests.manual import ROOT
+from tests.sources.histories import EATEN, LATER, table
 
 
 def check(*command, cwd=None):
@@ -25,48 +25,52 @@ def dependencies(name):
             yield from dependencies(requirement.name)
 
 
-def fresh_environment(folder):
-    """One that holds the declared dependencies and nothing else."""
+def fresh_environment(folder, *tools):
+    """One that holds the declared dependencies, these tools, and nothing else."""
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/python*/site-packages")
-    for name in set(dependencies("nodewarden")):
+    for name in set(tools).union(*map(dependencies, ("nodewarden", *tools))):
         for file in distribution(name).files:
-            if ".." not in file.parts and file.suffix != ".pyc":
+            if ".." not in file.parts and file.locate().exists():
                 (packages / file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(file.locate(), packages / file)
+                shutil.copy2(
+                    file.locate(), packages / file
+                )  # with its time, so that its bytecode still holds
     return folder / "bin"
 
 
-def repository(folder):
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.db")
-    shutil.copytree(ROOT, folder, ignore=ignored)
-    git = ("git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com")
+def checkout(folder):
+    return shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.db", "dist"))
+
+
+def test_the_readme_leads_from_a_checkout_to_a_verdict(tmp_path):
+    clone = checkout(tmp_path / "clone")
+    fresh_environment(clone / ".venv", "hatchling")
+    (clone / "jobs.sacct").write_text(table(*EATEN, LATER))
+    steps = [*manual.block("README", "make demo"), manual.command("README", "nodewarden replay")]
+    # pip reads a 0 in the second as "do not isolate", which would need an index.
+    offline = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_FIND_LINKS": "", "MAKEFLAGS": ""}
+    shown = manual.run(" && ".join([*steps, "command -v nodewarden"]), clone, offline).stdout
+    assert "Quarantined: hpc-07" in shown
+    assert "1 of 8 nodes would have been quarantined" in (clone / "report.html").read_text()
+    assert shown.endswith(f"{clone}/.venv/bin/nodewarden\n")
+
+
+def test_a_wheel_built_from_git_has_all_that_the_commands_need(tmp_path):
+    origin = checkout(tmp_path / "origin")
+    git = ("git", "-C", origin, "-c", "user.name=test", "-c", "user.email=test@example.com")
     for step in (("init",), ("add", "."), ("commit", "--no-gpg-sign", "-m", "all")):
         check(*git, *step)
-    return folder
-
-
-@pytest.mark.parametrize("source", ["folder", "git"])
-def test_it_installs_and_the_demo_runs(source, tmp_path):
-    origin = repository(tmp_path / "origin")
     pip = sys.executable, "-m", "pip", "--disable-pip-version-check"
-    url = origin if source == "folder" else f"git+{origin.as_uri()}"
-    check(
-        *pip,
-        "wheel",
-        "--no-index",
-        "--no-deps",
-        "--no-build-isolation",
-        "--no-cache-dir",
-        "-w",
-        tmp_path,
-        url,
-    )
+    offline = "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"
+    check(*pip, "wheel", *offline, "-w", tmp_path, f"git+{origin.as_uri()}")
     shutil.rmtree(origin)
     programs = fresh_environment(tmp_path / "env")
     check(*pip, "--python", programs / "python", "install", "--no-index", *tmp_path.glob("*.whl"))
     shown = json.loads(check(programs / "nodewarden", "demo", "--json", cwd=tmp_path))
     assert "quarantined" in [node["state"] for node in shown["nodes"]]
+    assert "Wrote" in check(programs / "nodewarden", "report", cwd=tmp_path)  # its templates are data files
+    assert 'mode = "observe"' in check(programs / "nodewarden", "init", "-o", "-")
 
 
 def test_no_cloud_sdk_is_a_dependency():
