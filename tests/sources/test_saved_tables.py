@@ -89,6 +89,7 @@ SAVED = {
     + "\n".join(line.rstrip() for line in aligned().split("\n"))
     + "[a@head ~]$ ",
     "fixed width, by character": aligned().replace(" café", "  café"),
+    "fixed width, with a note": aligned().replace("\n", " (all of March)\n", 1),
     "name first": reordered(7, 6, 5, 4, 3, 2, 1, 0),
     "name second": reordered(0, 7, 1, 2, 3, 4, 5, 6),
     "upper case": joined(titles=[title.upper() for title in TITLES]),

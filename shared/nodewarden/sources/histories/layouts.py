@@ -20,7 +20,7 @@ _WRAPPED = re.compile(r'="(.*)"')  # keeps a spreadsheet from converting the tex
 
 class Layout:
     def __init__(self, columns: Columns, separator: str, header: str = "") -> None:
-        self.columns, self.separator = columns, separator
+        self.columns, self.separator, self.header = columns, separator, header
         # A spreadsheet that took whole lines for cells has padded them with its own separator.
         self._padding = header[-1] if header[-1:] in (",", ";") and header[-1] != separator else ""
         self._spans: list[tuple[int, int]] = []

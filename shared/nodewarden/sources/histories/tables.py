@@ -68,7 +68,7 @@ class _Table:
             return
         elif _RULER.fullmatch(text):
             if self._layout:
-                self._layout.rule(text)
+                self._underline(number, self._layout, text)
         elif layout := self._header(number, text):
             # `sort` moves the header below the rows.
             yield from (line._replace(layout=layout) for line in self._above if _is_like_a_row(line.text))
@@ -87,6 +87,13 @@ class _Table:
             yield from (line for line in self._above if "|" in line.text)
         elif self._above:
             raise self._refused()
+
+    def _underline(self, number: int, layout: Layout, ruler: str) -> None:
+        """What reaches beyond the dashes is a note that someone has typed beside the titles."""
+        end = len(ruler.rstrip())
+        if layout.is_aligned and " " in ruler.strip() and layout.header[end:].strip():
+            self._layout = layout = self._header(number, layout.header[:end]) or layout
+        layout.rule(ruler)
 
     def _header(self, number: int, text: str) -> Layout | None:
         if len(text) > _LONGEST_HEADER or re.search(r"\bsacct\s|\s--?[a-zA-Z]", text):
