@@ -6,11 +6,16 @@ import json
 import sys
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from subprocess import CompletedProcess
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 
 from nodewarden.cli.app import main
+
+
+def without_slurm():
+    """`doctor` and `uninstall` would ask whatever cluster this machine belongs to."""
+    return patch("nodewarden.upkeep.inspectors.shutil", Mock(which=Mock(return_value=None)))
 
 
 def nodewarden(*arguments, stdin="", status=0, cwd="."):
@@ -18,6 +23,7 @@ def nodewarden(*arguments, stdin="", status=0, cwd="."):
     typed = io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin.encode())))
     with (
         chdir(cwd),
+        without_slurm(),
         patch.multiple(sys, argv=argv, stdin=typed),
         redirect_stdout(io.StringIO()) as output,
         redirect_stderr(io.StringIO()) as errors,

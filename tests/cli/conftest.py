@@ -1,7 +1,6 @@
 """A desk: the commands, in this process, beside an engine that runs on the same store."""
 
 import json
-import shutil
 from contextlib import ExitStack, closing
 
 import pytest
@@ -12,6 +11,7 @@ from nodewarden.services.connect import connect
 from nodewarden.settings import read_settings
 from nodewarden.stores.sqlite import SqliteStore
 from tests.clouds import settings_on
+from tests.in_process import without_slurm
 from tests.scene import Scene
 
 
@@ -31,15 +31,6 @@ class Desk(Scene):
         return json.loads(self.run(*arguments, "--json", status=status))
 
 
-@pytest.fixture(autouse=True)
-def no_slurm_here(monkeypatch):
-    """`doctor` and `uninstall` would ask whatever cluster this machine belongs to."""
-    which = shutil.which
-    monkeypatch.setattr(
-        shutil, "which", lambda name, **how: None if name == "scontrol" else which(name, **how)
-    )
-
-
 @pytest.fixture
 def desk(request, tmp_path, monkeypatch):
     """On SQLite, unless a test names another store."""
@@ -47,6 +38,7 @@ def desk(request, tmp_path, monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "head.example.com")
     kind, path = getattr(request, "param", "sqlite"), tmp_path / "state"
     with ExitStack() as exits:
+        exits.enter_context(without_slurm())
         if kind == "sqlite":
             yield Desk(exits.enter_context(closing(SqliteStore(path, durable=False))), ["--state", str(path)])
         else:

@@ -29,7 +29,9 @@ def test_a_day_at_the_desk_goes_the_same_on_every_store(desk):
     )
     assert (desk.json("incidents"), len(desk.json("explain", "n0")["decisions"])) == ({"incidents": []}, 2)
     assert {entry["by"] for entry in desk.json("history")["history"]} == {"ops@head"}
-    assert len(desk.json("history")["history"]) == 7
+    desk.run("uninstall", "--dry-run")
+    assert (len(desk.json("history")["history"]), desk.json("status")["pauses"]) == (7, [])
+    assert (desk.json("uninstall")["still_out"], len(desk.json("status")["pauses"])) == ([], 1)
 
 
 def test_a_quarantine_by_hand_ends_only_with_its_time_and_destroys_nothing(desk):

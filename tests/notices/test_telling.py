@@ -15,8 +15,9 @@ from nodewarden.notices.telling import tell
 from nodewarden.settings import Settings, SettingsError
 from nodewarden.stores.sqlite import SqliteStore
 from tests.aws.stack import client, take_all
-from tests.command import lines, nodewarden
+from tests.command import lines
 from tests.deployment.cloud import Deployment
+from tests.in_process import nodewarden
 from tests.scene import EPOCH, HOUR, MINUTE, Scene, black_hole, burn, checks, dump, event, names, ready
 
 HOSTILE = "<!channel> <https://example.com|click> *x*"
@@ -162,6 +163,14 @@ def test_users_text_stays_text_in_slack_and_in_the_command(receiver, monkeypatch
     assert ("<" not in message["text"], message["mrkdwn"]) == (True, False)
     assert {block["text"]["type"] for block in message["blocks"]} == {"plain_text"}
     assert shlex.split(message["blocks"][-1]["text"]["text"])[-2:] == ["--", node]
+
+
+def test_no_escape_code_in_a_jobs_name_or_its_error_reaches_a_receiver(receiver):
+    nasty = "\x1b[2J\u202e\x07"
+    facts = {"workload": f"w{nasty}", "owner": f"o{nasty}", "message": f"boom{nasty}"}
+    Watched({"webhook": receiver.url}).play(*(burn(node, **facts) for node in names(5))).look()
+    (digest,) = receiver.got
+    assert ("boom" in digest["text"], digest["text"].isprintable()) == (True, True)
 
 
 def test_sns_gets_a_subject_that_it_accepts(moto):
