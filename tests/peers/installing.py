@@ -13,6 +13,10 @@ from filelock import FileLock
 ROOT = Path(__file__).parents[2]
 PEERS = ROOT / ".peers"
 MISSING = "MISSING COMPONENT"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+# Offline, systemctl starts none of the packages' own services.
+_FOR_APT = {"DEBIAN_FRONTEND": "noninteractive", "SYSTEMD_OFFLINE": "1", "PATH": SYSTEM_PATH}
 
 
 def unavailable(reason):
@@ -55,9 +59,25 @@ def conda_create(*packages):
     )
 
 
-def _run(name, command):
+def from_debian(name, is_there, *packages):
+    """One lock serves all packages: a second `apt-get update` fails rather than wait."""
+    if is_there():
+        return
+    if os.geteuid():
+        unavailable(f"{name} is not there, and installing it needs root")
+    PEERS.mkdir(exist_ok=True)
+    with FileLock(PEERS / "apt.lock"):
+        if not is_there():
+            for words in (["update"], ["install", "--no-install-recommends", *packages]):
+                _run(name, ["apt-get", "-qy", "-o", "DPkg::Lock::Timeout=300", *words], _FOR_APT)
+
+
+def _run(name, command, variables=None):
+    environment = os.environ | (variables or {})
     try:
-        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        done = subprocess.run(
+            command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
     except FileNotFoundError:
         unavailable(f"{name} cannot be installed without {command[0]}")
     if done.returncode:

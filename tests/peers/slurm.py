@@ -10,13 +10,10 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
-
-from tests.peers.installing import PEERS, unavailable, wait_for_port, wait_until
+from tests.peers.installing import SYSTEM_PATH, from_debian, unavailable, wait_for_port, wait_until
 
 _PACKAGES = ("slurmctld", "slurmd", "slurm-client", "munge")
 _PROGRAMS = ("slurmctld", "slurmd", "scontrol", "munged")
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Below the kernel's range for outgoing connections, so that a stopped daemon finds its port free again.
 _FIRST_PORTS = range(17000, 20000, 100)
 
@@ -54,7 +51,7 @@ class Cluster:
     def run(self, *command, user=None, stdin="", check=True):
         done = subprocess.run(
             list(map(str, command)),
-            env={"PATH": _PATH, **self.environment},
+            env={"PATH": SYSTEM_PATH, **self.environment},
             input=stdin,
             capture_output=True,
             text=True,
@@ -175,7 +172,7 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
         with (self.folder / "log" / f"{name}.out").open("a") as log:
             self._daemons[name] = subprocess.Popen(
                 ["setpriv", "--pdeathsig=KILL", *command],  # should the tests themselves be killed
-                env={"PATH": _PATH, **self.environment},
+                env={"PATH": SYSTEM_PATH, **self.environment},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -204,27 +201,7 @@ def _install():
     # Slurm's daemons listen on the address of the host's name.
     if socket.gethostbyname(socket.gethostname()) != "127.0.0.1":
         unavailable(f"Slurm would not be on loopback: {socket.gethostname()} must resolve to 127.0.0.1")
-    PEERS.mkdir(exist_ok=True)
-    with FileLock(PEERS / "slurm.lock"):
-        if all(shutil.which(program, path=_PATH) for program in _PROGRAMS):
-            return
-        if not shutil.which("apt-get"):
-            unavailable("Slurm cannot be installed without apt-get")
-        _apt("update")
-        _apt("install", "--no-install-recommends", *_PACKAGES)
-
-
-def _apt(*arguments):
-    done = subprocess.run(
-        ["apt-get", "-qy", "-o", "DPkg::Lock::Timeout=300", *arguments],
-        # Offline, systemctl starts none of the packages' own services.
-        env=os.environ | {"DEBIAN_FRONTEND": "noninteractive", "SYSTEMD_OFFLINE": "1", "PATH": _PATH},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        unavailable(f"Slurm could not be installed: {(done.stderr or done.stdout).strip()[-500:]}")
+    from_debian("Slurm", lambda: all(shutil.which(name, path=SYSTEM_PATH) for name in _PROGRAMS), *_PACKAGES)
 
 
 @contextmanager
