@@ -134,6 +134,13 @@ def test_an_instance_without_the_tag_is_drained_but_gets_no_command_and_is_not_t
     assert "lacks the tag" in missed["logs"]
 
 
+def test_an_instance_that_someone_has_stopped_is_not_terminated(site, machine):
+    do(site, Drain, machine)
+    site.account.ec2.stop_instances([machine.instance])
+    with pytest.raises(ActionRefused, match="has been stopped"):
+        minutes_to_replace(site, machine)
+
+
 def test_termination_protection_is_final(site, machine):
     machine.protected = True
     do(site, Drain, machine)

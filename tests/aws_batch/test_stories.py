@@ -1,10 +1,14 @@
 """What users have reported, through the real handlers, engine and adapter."""
 
+from functools import partial
 from itertools import count
+
+import pytest
 
 from tests.aws_batch import payloads
 from tests.aws_batch.account import CHANGES
 from tests.aws_batch.site import Site, cannot_start, succeeds
+from tests.launches.payloads import spot_notice, state_change
 from tests.scene import HOUR, MINUTE
 
 DOCKER_IS_DOWN = "ecs-init: dial unix /var/run/docker.sock: connect: no such file or directory\n"
@@ -151,3 +155,31 @@ def test_without_the_opt_in_a_cluster_of_batch_is_only_observed(account):
     assert "hold" in site.decisions(site.machines[0])
     assert changes(account) == []
     assert site.metrics.total() == 0
+
+
+def quarantined_and_then_reported_gone(account, payload_of):
+    site = Site(account, 6)
+    bad = site.machines[0]
+    jobs = site.submit(40, lambda machine: (5, {"code": 127}) if machine is bad else (120, {"code": 0}))
+    assert site.wait(3 * MINUTE).state(bad) == "quarantined"
+    site.send(payload_of(instance=bad.instance, at=site.now))
+    return site, bad, jobs
+
+
+@pytest.mark.parametrize("payload_of", [spot_notice, partial(state_change, "shutting-down")])
+def test_a_bad_host_gets_no_job_in_its_last_two_minutes(account, payload_of):
+    site, bad, jobs = quarantined_and_then_reported_gone(account, payload_of)
+    failed = [job for job in jobs if job.status == "FAILED"]
+    site.wait(2 * MINUTE)
+    assert (bad.takes_work, [job for job in jobs if job.status == "FAILED"]) == (False, failed)
+    account.terminate(bad)
+    assert (site.wait(2 * MINUTE).reports.owed(), site.adapter.held_by_us(site.pool)) == ([], [])
+
+
+@pytest.mark.parametrize(("connected", "minutes"), [(False, 2), (True, 7)], ids=["stopped", "still there"])
+def test_a_host_that_is_reported_gone_keeps_no_drain_of_ours(account, connected, minutes):
+    site, bad, _ = quarantined_and_then_reported_gone(account, partial(state_change, "stopping"))
+    site.waiting.clear()
+    bad.change(agent_connected=connected)
+    site.wait(minutes * MINUTE)
+    assert bad.ecs.status == "ACTIVE"

@@ -75,8 +75,7 @@ class AwsBatch:
 
     def _perform(self, action: Action) -> bool:
         if isinstance(action, Release):
-            self._drains.release(action)
-            return True
+            return self._drains.release(action)
         if isinstance(action, Requeue):
             raise ActionRefused("neither Batch nor ECS can run a task again under its id")
         if not self._settings.watches(action.pool):

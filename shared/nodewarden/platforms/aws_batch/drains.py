@@ -6,10 +6,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from nodewarden.core.actions import NodeAction
+from nodewarden.core.durations import MINUTE
 from nodewarden.platforms.aws_batch.api import Api
 from nodewarden.platforms.aws_batch.memory import Claim, Memory
 from nodewarden.platforms.aws_batch.replies import Registration
 from nodewarden.services.cloud import CloudError
+
+_DYING_SECONDS = 5 * MINUTE  # a Spot notice comes two minutes early, and a shutdown takes its time
 
 
 class Drains:
@@ -46,15 +49,22 @@ class Drains:
         )
         return True
 
-    def release(self, action: NodeAction) -> None:
+    def release(self, action: NodeAction) -> bool:
         claim = self._memory.claims.get(action.node)
         if claim is None or not claim.is_ours:
-            return
+            return True
         after = None
-        if self.target(action):
+        if found := self.target(action):
+            if self._is_dying(found):
+                return False
             self._keep(replace(claim, state="lifting"))
             after = self._api.set_status(action.pool, action.node, "ACTIVE")
         self._keep(Claim(action.pool, action.node, "lifted", after.version if after else claim.version))
+        return True
+
+    def _is_dying(self, found: Registration) -> bool:
+        """The engine lets go of a machine when it hears of its end, but ECS would still place jobs on it."""
+        return found.connected and self._clock() < self._memory.ended_at(found.instance) + _DYING_SECONDS
 
     def _give_up_if_undone(self, action: NodeAction, claim: Claim) -> None:
         """Or else an operator's drain, made before we ask again, would pass for ours."""

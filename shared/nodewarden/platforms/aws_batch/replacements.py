@@ -34,6 +34,8 @@ class Replacements:
         instance = self._api.instances([action.instance]).get(action.instance)
         if instance is None or instance.state in ("shutting-down", "terminated"):
             return True
+        if instance.state in ("stopping", "stopped"):
+            raise ActionRefused(f"{instance.id} has been stopped, so someone means to keep it")
         if CLUSTER_TAG not in instance.tags:
             raise ActionRefused(f"{instance.id} lacks the tag {CLUSTER_TAG}, which allows its termination")
         if found and not self._has_stayed_empty(action, found):
