@@ -116,6 +116,18 @@ def test_a_machine_that_was_handed_over_is_not_deleted_when_it_fails_later(on):
     assert world.ensure().instance == given
 
 
+def test_with_the_state_lost_an_instance_that_its_caller_has_stopped_is_not_deleted(anywhere):
+    first = anywhere()
+    given = first.ensure().instance
+    first.world.machines[0].fate = "failed"
+    again = anywhere()
+    again.world.machines, again.world.memory = first.world.machines, first.world.memory
+    again.world.now = first.world.now + HOUR
+    again.settle()
+    assert "delete" not in again.wait(HOUR, step=10 * MINUTE)
+    assert again.instances == [given]
+
+
 def test_a_failed_machine_goes_with_its_own_disks_and_interface_but_not_with_those_it_was_lent(on):
     spec = json.loads(json.dumps(FakeAzure.spec))
     disk, interface = (

@@ -22,6 +22,10 @@ def tagged(key):
     return {"TagSpecifications": [{"ResourceType": "instance", "Tags": [{"Key": key, "Value": "x"}]}]}
 
 
+def spot(**options):
+    return {"InstanceMarketOptions": {"MarketType": "spot", "SpotOptions": options}}
+
+
 @pytest.mark.parametrize(
     ("provider", "spec", "why"),
     [
@@ -35,6 +39,9 @@ def tagged(key):
         ("ec2", EC2 | {"UserData": float("nan")}, "not JSON"),
         ("ec2", EC2 | tagged("nodewarden-deployment"), "sets itself"),
         ("ec2", EC2 | tagged("parallelcluster:cluster-name"), "ParallelCluster"),
+        ("ec2", EC2 | spot(SpotInstanceType="persistent"), "persistent Spot request"),
+        ("ec2", EC2 | spot(InstanceInterruptionBehavior="hibernate"), "persistent Spot request"),
+        ("ec2", EC2 | spot() | {"HibernationOptions": {"Configured": True}}, "persistent Spot request"),
         ("azure", EC2, "needs a name"),
         ("azure", AZURE | {"name": "../../other"}, "needs a name"),
         ("azure", {"name": "vm", "hardwareProfile": {}}, "location and properties"),
@@ -97,6 +104,18 @@ def test_with_the_state_lost_the_same_request_is_adopted_and_another_spec_still_
         outcome = again.ensure(spec=spec)
         assert ((outcome.outcome, outcome.instance), again.instances) == (expected, [given])
     assert "another spec" in outcome.message
+
+
+def test_a_one_time_spot_request_is_accepted(on):
+    assert on("ec2").ensure(spec=EC2 | spot(SpotInstanceType="one-time")).outcome == "created"
+
+
+def test_an_instance_that_gce_takes_back_for_want_of_capacity_is_a_shortage(on):
+    world = on("gce", "stock_out_but_made")
+    world.ensure(wait_seconds=0)
+    world.world.delete(world.world.machines[0])  # it is STOPPING before its operation says why
+    outcome = world.ensure()
+    assert (outcome.outcome, outcome.cause) == ("failed", "capacity")
 
 
 def test_a_request_whose_instance_has_ended_does_not_make_another(anywhere):

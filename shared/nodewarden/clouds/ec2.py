@@ -68,6 +68,11 @@ class Ec2:
             raise BadRequest("the spec sets DryRun, so it would create nothing")
         if not (spec.get("ImageId") or spec.get("LaunchTemplate")):
             raise BadRequest("the spec needs an ImageId or a LaunchTemplate")
+        if _is_persistent(spec):
+            raise BadRequest(
+                "the spec makes a persistent Spot request, which launches another instance, without tags,"
+                " when the first is terminated"
+            )
         tags = {tag.get("Key", ""): tag.get("Value", "") for tag in _instance_tags(spec)}
         check_tags(tags, "tags")
         if "parallelcluster:cluster-name" in tags:
@@ -108,6 +113,17 @@ class Ec2:
         if not all("Reservations" in page for page in pages):
             raise CallFailed(Problem("unknown", "the answer to DescribeInstances holds no list"))
         return [_found(each) for page in pages for one in page["Reservations"] for each in one["Instances"]]
+
+
+def _is_persistent(spec: Spec) -> bool:
+    """A Spot instance that is to stop or hibernate needs such a request."""
+    market = spec.get("InstanceMarketOptions", {})
+    options = market.get("SpotOptions", {})
+    return market.get("MarketType") == "spot" and bool(
+        options.get("SpotInstanceType") == "persistent"
+        or options.get("InstanceInterruptionBehavior") in ("stop", "hibernate")
+        or spec.get("HibernationOptions", {}).get("Configured")
+    )
 
 
 def _instance_tags(spec: Spec) -> list[dict[str, str]]:

@@ -9,6 +9,7 @@ import google.auth
 import requests
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import AuthorizedSession
+from msgspec.structs import replace
 
 from nodewarden.clouds import rest
 from nodewarden.clouds.driver import BadRequest, CallFailed, Spec, check_tags, marks_in, reading_an_answer
@@ -61,23 +62,20 @@ class Gce:
         return None
 
     def find(self, mark: Mark) -> list[Found]:
-        if found := self.get(mark.name):
+        found = self.get(mark.name)
+        if found and (found.condition != "stopped" or found.token != mark.token):
             return [found]
-        # An insert that is queued, or has failed, shows only in its operation.
-        operations = self._listed("operations", f'clientOperationId = "{mark.token}"')
-        return [
-            Found(
-                f"{self._zone}/instances/{mark.name}",
-                "",
-                "gone" if problem else "creating",
-                mark.deployment,
-                mark.label,
-                mark.token,
-                problem=problem,
-            )
-            for operation in operations
-            if (problem := _problem(operation)) or operation.get("status") != "DONE"
-        ]
+        # An insert that is queued, or has failed, shows only in its operation. One that fails late, as in
+        # a stock-out, stops its instance before it says why.
+        unborn = Found(
+            f"{self._zone}/instances/{mark.name}", "", "gone", mark.deployment, mark.label, mark.token
+        )
+        for operation in list(self._listed("operations", f'clientOperationId = "{mark.token}"')):
+            if problem := _problem(operation):
+                return [replace(found or unborn, problem=problem)]
+            if operation.get("status") != "DONE":
+                return [replace(found or unborn, condition="creating")]
+        return [found] if found else []
 
     def get(self, instance: str) -> Found | None:
         answer = self._unless_missing("GET", instance)

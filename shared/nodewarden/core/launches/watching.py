@@ -109,6 +109,8 @@ def _judged(found: Found, known: Verdict | None, launch: Launch, look: Look, pol
         spared = "it has become a node"
     elif launch.by_caller and not verdict.why == why == "failed":
         spared = "the caller made the call, and may be using it"
+    elif not (launch.sends or launch.by_caller):
+        spared = "it is older than the record of its request, so a caller may have been given it"
     elif verdict.tries >= MAX_TRIES:
         spared = f"{MAX_TRIES} tries to delete it have failed"
     elif not policy.repairs:
