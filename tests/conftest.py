@@ -1,3 +1,7 @@
+import gc
+import os
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -16,6 +20,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 isolate()
+
+# Many CI images turn bytecode off. Each of the tests' many processes would then compile every SDK again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+gc.set_threshold(50_000, 20, 100)  # the SDKs leave millions of objects to look through
 
 
 @pytest.fixture(scope="session")
