@@ -75,7 +75,7 @@ def test_each_call_of_an_operators_commands_is_granted(tmp_path):
     functions.pump()
     functions.reconcile()
     for words in (["doctor"], ["quarantine", "n1"], ["reconcile"]):
-        command = [*recorded(log, "operator"), *words, "--config", config]
+        command = ["env", "PATH=", *recorded(log, "operator"), *words, "--config", config]  # so, no Slurm
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     calls = read_calls(log)
