@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.util import find_spec
 
 import pytest
 from typer.main import get_command
@@ -154,6 +155,13 @@ def test_settings_are_accepted_and_links_lead_somewhere(name):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_programs_and_make_targets_that_running_text_names_are_there():
+    text = "".join(page.read_text() for page in PAGES.values())
+    assert [module for module in re.findall(r"python -m ([\w.]+)", text) if not find_spec(module)] == []
+    targets = re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text())
+    assert set(re.findall(r"`make ([\w-]+)", text)) <= set(targets)
 
 
 def test_the_help_imports_no_cloud_sdk():

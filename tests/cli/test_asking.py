@@ -135,6 +135,7 @@ def test_users_text_stays_text_in_every_answer(desk):
         (["victims", "n[1-"], "is not a host list"),
         (["history", "--since", "yesterday"], "--since must be a length of time"),
         (["incidents", "--pool", "hcp"], "no pool named hcp is known; there are: hpc"),
+        (["pause", "--pool", "\udcff*"], "no pool named"),
         (["incidents", "--close", "0"], "no open incident has the id 0"),
     ],
 )

@@ -1,5 +1,6 @@
 import pytest
 
+from tests import command
 from tests.command import lines
 from tests.in_process import nodewarden, report
 from tests.scene import black_hole, event, names, ready, run
@@ -77,3 +78,9 @@ def test_a_missing_state_file_is_not_an_empty_pool(tmp_path):
     assert "No such file" in nodewarden("status", "--state", tmp_path / "typo.db", status=3).stderr
     assert "--state" in nodewarden("status", status=3, cwd=tmp_path).stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_name_that_the_locale_cannot_show_is_spelled_out(tmp_path, monkeypatch):
+    nodewarden("pipe", "--event-time", "--state", tmp_path / "s.db", stdin=lines(ready(["n0"], pool="計算")))
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    assert r"\u8a08\u7b97" in command.nodewarden("status", "--state", tmp_path / "s.db").stdout

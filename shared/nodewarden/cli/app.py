@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -80,6 +81,8 @@ def _about(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a job's name may hold what the locale cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Importing only the command that was asked for halves the time to start.
     asked = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
