@@ -12,7 +12,8 @@ import pytest
 
 from nodewarden.gate.build import build_gate
 from nodewarden.settings import Settings
-from tests.command import lines, nodewarden, report
+from tests.command import lines
+from tests.in_process import nodewarden, report
 from tests.scene import event
 
 SCRIPT = """\

@@ -2,9 +2,9 @@ import os
 import random
 
 from nodewarden.evidence.bundles import read_collection
-from tests.command import nodewarden, report
 from tests.evidence.saving import NOW, save
 from tests.gate.node import Node
+from tests.in_process import nodewarden, report
 
 ESCAPES = "\x1b]0;title\x07\x9b2J\r\u202e[bold]"
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from tests.command import nodewarden
 from tests.gate.node import GATE, findings, gate_text
+from tests.in_process import nodewarden
 
 
 def test_flags_add_to_the_settings(node, tmp_path):

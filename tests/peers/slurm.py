@@ -63,6 +63,11 @@ class Cluster:
         assert not (check and done.returncode), f"{command}: {done.stderr}"
         return done.stdout
 
+    @property
+    def release(self):
+        """As in 22.05."""
+        return self.run("slurmd", "-V").split()[1][:5]
+
     def submit(self, script, *options, user=None):
         """Returns the job's id."""
         return self.run("sbatch", "--parsable", *options, stdin=f"#!/bin/sh\n{script}\n", user=user).strip()
@@ -92,6 +97,8 @@ class Cluster:
             f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={port} CPUs=1 {node_settings}"
             for port, node in enumerate(self.nodes, self._port + 1)
         )
+        if self.release >= "24.05":  # these would make cgroups, which the nodes would have to share
+            (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
         (folder / "slurm.conf").write_text(f"""\
 ClusterName={self.name}
 SlurmctldHost={socket.gethostname().partition(".")[0]}(127.0.0.1)

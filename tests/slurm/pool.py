@@ -1,6 +1,7 @@
 """A Slurm whose nodes each have a Python of their own, and the real agent on it."""
 
 import os
+import shlex
 import signal
 import subprocess
 import venv
@@ -8,11 +9,13 @@ from contextlib import contextmanager
 
 from nodewarden.evidence.bundles import load_bundle
 from nodewarden.services.folder import FolderArchive
-from tests.command import COMMAND, report
+from tests.command import COMMAND
+from tests.in_process import report
 from tests.peers.installing import ROOT, wait_until
 from tests.peers.slurm import running_slurm
 
 MODULE = "progress_meter"
+STATE = "/var/tmp/nodewarden.db"  # in the docs
 GATE = f'[gate]\nimports = ["{MODULE}"]\n'
 
 
@@ -38,6 +41,7 @@ class Pool:
         self.slurm, self.folder = cluster, cluster.folder
         self.state = self.folder / "state.db"
         self._runs, self._hurry = cluster.output / "runs", cluster.output / "hurry"
+        os.mkfifo(self._hurry, 0o644)  # a job works by waiting for someone to write to this
         self._states = {}
         self._runs.touch()
         self._runs.chmod(0o666)
@@ -77,13 +81,15 @@ class Pool:
         script = (
             f"echo $SLURM_ARRAY_TASK_ID $SLURMD_NODENAME >> {self._runs}\n"
             f"{check} || exit 1\n"
-            f"[ -e {self._hurry} ] || sleep {seconds}"
+            f"timeout {seconds or 0.01} cat {self._hurry}; true"
         )
         return self.slurm.submit(script, f"--array=1-{count}", *options)
 
     def hurry(self):
         """Once the broken node is out, nothing more depends on how long the jobs take."""
+        fifo = self._hurry.rename(self._hurry.with_name("hurried"))
         self._hurry.touch()
+        os.close(os.open(fifo, os.O_RDWR))
 
     def runs(self):
         """The task and the node of every attempt so far, by the jobs' own account."""
@@ -132,17 +138,26 @@ class Pool:
     def embedded(self, mode="repair", text="", slurm=""):
         return self.agent("--state", self.state, "--mode", mode, "--config", self.write_settings(text, slurm))
 
+    def documented(self, command, text=""):
+        """The agent, started by a command from the docs."""
+        words = shlex.split(command, comments=True)
+        assert words[:4] == ["sudo", "nodewarden", "slurm", "run"]
+        return self.agent(*words[4:], "--config", self.write_settings(text))
+
     @contextmanager
     def agent(self, *options, command=COMMAND, environment=()):
         starts = self.log().count("watching hpc")
         with (self.folder / "agent.log").open("a") as log:
             process = subprocess.Popen(
-                [*command, "slurm", "run", *map(str, options)],
+                ["setpriv", "--pdeathsig=KILL", *command, "slurm", "run", *map(str, options)],
                 env=os.environ | self.slurm.environment | dict(environment),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 cwd=ROOT,
+                # Linux shares the processors out by session. Each of Slurm's daemons has its own, and in
+                # ours the agent would wait its turn behind every other test.
+                start_new_session=True,
             )
         with process:
             try:

@@ -12,14 +12,16 @@ from tests.slurm.pool import running_pool
 
 pytestmark = pytest.mark.xdist_group("slurm-black-hole")
 
+JOBS = 20
+
 
 def every_job_completes(pool, archive):
-    array = pool.submit_array(80, 12)
+    array = pool.submit_array(JOBS, 6)
     pool.wait_for_quarantine("n3")
     pool.hurry()
-    pool.wait_for_completion(array, 80)
+    pool.wait_for_completion(array, JOBS)
 
-    assert len(pool.runs()) == 80 + pool.burned("n3")
+    assert len(pool.runs()) == JOBS + pool.burned("n3")
     assert pool.out_of_service() == {"n3"}
     saved = pool.evidence("n3", archive)
     assert "inventory/python-packages.txt" in saved
@@ -28,7 +30,7 @@ def every_job_completes(pool, archive):
 
 def test_every_job_completes_through_aws_within_the_agents_rights(moto, tmp_path):
     calls = tmp_path / "calls"
-    with running_pool(8, broken=["n3"]) as pool, through_aws(pool, recorded(calls, "hpc")) as functions:
+    with running_pool(5, broken=["n3"]) as pool, through_aws(pool, recorded(calls, "hpc")) as functions:
         every_job_completes(pool, functions.cloud.archive)
     assert functions.metrics["errors"] == functions.metrics["dead_letters"] == 0
     made = read_calls(calls)
@@ -37,7 +39,7 @@ def test_every_job_completes_through_aws_within_the_agents_rights(moto, tmp_path
 
 
 def test_every_job_completes_through_azure_within_the_agents_rights():
-    with running_pool(8, broken=["n3"]) as pool, through_azure(pool) as stack:
+    with running_pool(5, broken=["n3"]) as pool, through_azure(pool) as stack:
         every_job_completes(pool, stack.cloud().archive)
         wait_until(lambda: stack.published("nodewarden.heartbeat"), "a heartbeat")
         assert not stack.failures

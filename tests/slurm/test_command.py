@@ -1,12 +1,20 @@
 """What `nodewarden slurm` says when it cannot do as it is asked."""
 
+import os
 import shlex
+import shutil
 from configparser import ConfigParser
+from pathlib import Path
 
 import pytest
 
+from nodewarden.platforms.slurm.commands import Slurm
+from nodewarden.platforms.slurm.reservations import keep_name, reserve
+from nodewarden.settings import Settings
+from nodewarden.stores.memory import MemoryStore
+from nodewarden.upkeep.inspectors import inspectors
 from tests.aws.stack import create_stack
-from tests.command import nodewarden
+from tests.in_process import nodewarden, report
 from tests.peers.installing import ROOT
 
 pytestmark = pytest.mark.xdist_group("slurm-platform")
@@ -43,15 +51,38 @@ def test_a_second_agent_is_refused_and_a_short_memory_is_warned_of(pool):
     ("node", "hours", "status", "cause"),
     [
         ("n9", 1, 2, "no machine has the name"),
-        ("n[1-2]", 1, 2, "no machine has the name"),
+        ("n9", 0, 2, "no machine has the name"),
+        ("n[1,9]", 1, 2, "no machine has the name n9"),
         ("n1", "nan", 2, "--hours must be"),
         ("n2", 1, 1, "someone else has drained it: new cable"),
     ],
 )
 def test_what_cannot_be_kept_is_not_reserved(pool, node, hours, status, cause):
     pool.slurm.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=new cable")
-    assert cause in nodewarden("slurm", "keep", node, "--hours", hours, status=status).stderr
+    done = nodewarden("slurm", "keep", node, "--hours", hours, status=status)
+    assert cause in done.stdout + done.stderr
     assert not pool.slurm.reservations()
+
+
+def test_a_dry_run_neither_keeps_nor_lets_go(pool):
+    def outcomes(*arguments):
+        said = report("slurm", "keep", "n[1-2]", *arguments)
+        return [(change["pool"], change["subject"], change["outcome"]) for change in said["changes"]]
+
+    reserve(Slurm(os.environ), keep_name("n2"), "n2", 600)
+    letting_go = [("hpc", "n1", "unchanged"), ("hpc", "n2", "done")]
+    assert outcomes("--hours=1", "--dry-run") == [("hpc", "n1", "done"), ("hpc", "n2", "done")]
+    assert outcomes("--hours=0", "--dry-run") == letting_go
+    assert pool.slurm.reservations() == {"nodewarden-keep-n2": "n2"}
+    assert outcomes("--hours=0") == letting_go
+    assert not pool.slurm.reservations()
+
+
+def test_doctor_finds_parallelclusters_slurm_though_sudo_has_reset_the_path(tmp_path, monkeypatch):
+    folder = Path(shutil.which("scontrol")).parent
+    monkeypatch.setattr("nodewarden.platforms.slurm.commands._PARALLELCLUSTER_BIN", str(folder))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert [*inspectors([], Settings(), MemoryStore(), None, os.environ, None)] == ["hpc"]
 
 
 def test_the_systemd_unit_runs_the_agent_and_stops_trying_when_the_settings_are_wrong(tmp_path):

@@ -6,10 +6,11 @@ from collections import Counter
 
 import pytest
 
-from tests.command import COMMAND, nodewarden
+from tests import command, manual
+from tests.in_process import nodewarden
 from tests.peers.installing import wait_until
 from tests.slurm.bench import POWER_SAVING, boot
-from tests.slurm.pool import GATE, running_pool
+from tests.slurm.pool import GATE, STATE, running_pool
 
 pytestmark = pytest.mark.xdist_group("slurm-embedded")
 
@@ -22,8 +23,8 @@ def quarantine(pool, node, count=30):
     pool.wait_for_completion(array, count)
 
 
-def command(pool, *arguments):
-    return pool.slurm.run(*COMMAND, *arguments)
+def as_operator(pool, text):
+    return manual.run(text, pool.folder, pool.slurm.environment).stdout
 
 
 def test_a_broken_array_leaves_no_node_out():
@@ -40,9 +41,13 @@ def test_a_broken_array_leaves_no_node_out():
 
 
 def test_observing_changes_nothing():
-    with running_pool(4, broken=["n2"]) as pool, pool.embedded("observe", GATE):
+    with (
+        running_pool(4, broken=["n2"]) as pool,
+        pool.documented(manual.command("slurm", "# observe", {STATE: pool.state}), GATE),
+    ):
         array = pool.submit_array(20, 4)
         wait_until(lambda: pool.standing().get("n2") in ("held", "quarantined"), "n2 to be found")
+        pool.hurry()
         wait_until(lambda: set(pool.outcomes(array)) == {"COMPLETED", "FAILED"}, "the array to end")
 
         assert len(pool.runs()) == len(pool.slurm.jobs("State")) == 20
@@ -55,9 +60,8 @@ def test_observing_changes_nothing():
 def test_a_mended_node_passes_its_probe_and_returns():
     with running_pool(4, broken=["n2"]) as pool, pool.embedded("repair", GATE, "probe_seconds = 1"):
         quarantine(pool, "n2")
-        wait_until(
-            lambda: "Failed: import" in command(pool, "explain", "n2", "--state", pool.state), "a probe"
-        )
+        explain = "explain", "n2", "--state", pool.state
+        wait_until(lambda: "Failed: import" in nodewarden(*explain).stdout, "a probe")
         assert pool.out_of_service() == {"n2"}
 
         pool.mend("n2")
@@ -89,25 +93,50 @@ def test_operators_have_the_last_word():
         wait_until(lambda: pool.out_of_service() == {"n2", "n10"}, "n5 to be released")
 
 
+def test_doctor_sees_the_cluster_and_uninstall_leaves_nothing_of_ours_on_it(monkeypatch):
+    gate_reason = "nodewarden gate: import tqdm: no such module"
+    with running_pool(10) as pool, pool.embedded("repair", 'mode = "repair"\nhold_minutes = 10'):
+        slurm, options = pool.slurm, ("--state", pool.state, "--config", pool.folder / "nodewarden.toml")
+        monkeypatch.setenv("SLURM_CONF", slurm.environment["SLURM_CONF"])
+        wait_until(lambda: len(pool.standing()) == 10, "the nodes to be known")
+        slurm.run("scontrol", "update", "NodeName=n1", "State=DRAIN", f"Reason={gate_reason}")
+        nodewarden("quarantine", "n2", *options)
+        pool.wait_for_quarantine("n2")
+        slurm.run("scontrol", "update", "NodeName=n3", "State=DRAIN", "Reason=new cable")
+        wait_until(lambda: len(slurm.reservations()) == 2, "the node that the gate drained to be held")
+
+        findings = command.report("doctor", *options, status=1)["findings"]
+        assert [each["fix"] for each in findings if each["level"] == "problem"] == [
+            "set MinJobAge=630 or more, or lower hold_minutes"
+        ]
+        still_out = command.report("uninstall", "--dry-run", *options)["still_out"]
+        assert sorted(node["node"] for node in still_out) == ["n1", "n2"]
+
+        left = command.report("uninstall", *options)
+        assert (left["checked"], left["still_out"], left["errors"]) == (["hpc"], [], [])
+        assert (pool.out_of_service(), slurm.reason("n3")) == ({"n3"}, "new cable")
+        assert any("systemctl disable" in hook for hook in left["hooks"])
+
+
 def test_a_name_comes_back_clean_after_power_saving_but_not_while_it_is_kept():
     settings = POWER_SAVING.replace("SuspendTime=3600", "SuspendTime=15").replace(
         "Timeout=1\n", "Timeout=8\n"
     )
     with running_pool(4, ["n2"], settings, node_settings="State=CLOUD", start_nodes=False) as pool:
-        slurm = pool.slurm
+        slurm, ours = pool.slurm, {"sudo ": "", "hpc-7": "n2"}
         with pool.embedded("repair", "can_launch = true"):
             for node in slurm.nodes:
                 boot(slurm, node)
             array = pool.submit_array(20, 6)
             wait_until(pool.out_of_service, "the hold")
-            assert "is kept for" in command(pool, "slurm", "keep", "n2", "--hours", "2")
+            assert "kept for 4" in as_operator(pool, manual.command("slurm", "--hours 4", ours))
             pool.wait_for_quarantine("n2")
             pool.hurry()
             pool.wait_for_completion(array, 20)
             wait_until(lambda: pool.standing()["n1"] == "gone", "power saving to take the idle nodes")
             assert pool.standing()["n2"] == "quarantined"
 
-            command(pool, "slurm", "keep", "n2", "--hours", "0")
+            as_operator(pool, manual.command("slurm", "--hours 0", ours))
             wait_until(lambda: slurm.states()["n2"] == "idle~", "n2 to be powered down, and clean")
             assert not slurm.reservations()
             assert "inventory/system.txt" in pool.evidence("n2")

@@ -5,17 +5,17 @@ import subprocess
 
 import pytest
 
-from nodewarden.core.actions import Probe, Reboot, Replace
+from nodewarden.core.actions import Probe, Reboot, Release, Replace
 from nodewarden.platforms.platform import ActionRefused
 from nodewarden.platforms.slurm.commands import Slurm
 from nodewarden.platforms.slurm.inspection import Inspection
 from nodewarden.platforms.slurm.sites import Site
 from nodewarden.settings import Settings
-from tests.command import nodewarden
+from tests.in_process import nodewarden
 from tests.peers.installing import wait_until
+from tests.slurm.bench import POWER_SAVING, boot
 from tests.slurm.bench import bench as open_bench
-from tests.slurm.bench import boot
-from tests.slurm.pool import GATE, MODULE
+from tests.slurm.pool import GATE, MODULE, running_pool
 
 pytestmark = pytest.mark.xdist_group("slurm-platform")
 
@@ -41,6 +41,36 @@ def test_deleting_our_reservation_is_a_resume(bench):
     bench.slurm.run("scontrol", "delete", "ReservationName=nodewarden-hold-n1")
     bench.wait_for("node.resumed", node="n1")
     assert bench.slurm.reason("n1") == "none"
+
+
+def test_the_gates_drain_outlasts_a_quarantine_unless_an_operator_releases_the_node(bench):
+    reason = "nodewarden gate: import tqdm: no such module"
+    bench.slurm.run("scontrol", "update", "NodeName=n1", "State=DRAIN", f"Reason={reason}")
+    for by_hand, left in ((False, reason), (True, "none")):
+        bench.drain("n1", quarantine=True)
+        bench.until(
+            lambda: "slurm/node.txt" in bench.saved() and bench.slurm.reason("n1") == reason, "evidence"
+        )
+        bench.do(Release("hpc", "n1", "It is over.", by_hand=by_hand))
+        assert (bench.slurm.reason("n1"), bench.slurm.reservations()) == (left, {})
+
+
+def test_power_saving_does_not_take_a_held_node_until_its_victims_have_a_verdict():
+    settings = POWER_SAVING.replace("SuspendTime=3600", "SuspendTime=8")
+    with running_pool(2, settings=settings) as pool, open_bench(pool) as bench:
+
+        def is_up(node):
+            return "POWER" not in pool.slurm.run("scontrol", "show", "node", node)
+
+        other = pool.slurm.submit("sleep 600", "--nodelist=n2")
+        bench.end_of(pool.slurm.submit("exit 1", "--exclude=n2"))
+        bench.drain("n1")
+        bench.until(lambda: "slurm/node.txt" in bench.saved(), "the evidence")
+        pool.slurm.run("scancel", other)
+        bench.until(lambda: not is_up("n2"), "power saving to take a node that was busy for longer")
+        assert is_up("n1")
+        bench.drain("n1", quarantine=True)
+        bench.wait_for("node.gone", node="n1")
 
 
 def test_a_hold_that_the_controller_lost_in_a_crash_is_placed_again(bench):

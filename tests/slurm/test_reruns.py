@@ -1,5 +1,7 @@
 """Reruns on real Slurm, and what becomes of the jobs that depended on the victims."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from nodewarden.platforms.platform import ActionFailed, ActionRefused
@@ -105,6 +107,25 @@ def test_a_job_that_needed_the_victim_is_revived_and_a_cancelled_one_is_named(be
     bench.requeue(job)
     wait_for_state(bench, waiting, "COMPLETED")
     assert f"cancelled job {cancelled} of root" in caplog.text
+
+
+def test_a_job_whose_owner_has_it_wait_for_another_instead_is_left_alone(bench):
+    job, waiting = with_dependents(bench, FAILS_ONCE, [], ["--dependency=afterok:{}"])
+    bench.end_of(job)
+    resubmitted = bench.slurm.submit("true", "--hold")
+    bench.slurm.run("scontrol", "update", f"JobId={waiting}", f"Dependency=afterok:{resubmitted}")
+    bench.cluster.slurm.run = Mock(wraps=bench.cluster.slurm.run)
+    bench.requeue(job)
+    assert not [call for call in bench.cluster.slurm.run.mock_calls if f"JobId={waiting}" in call.args]
+
+
+def test_a_task_that_waits_for_another_of_its_own_array_is_revived(bench):
+    array = bench.slurm.submit(f"[ $SLURM_ARRAY_TASK_ID = 2 ] || {FAILS_ONCE}", "--array=1-2", "--hold")
+    bench.slurm.run("scontrol", "update", f"JobId={array}_1", "Comment=split off")
+    bench.slurm.run("scontrol", "update", f"JobId={array}_2", f"Dependency=afterok:{array}_1")
+    bench.slurm.run("scontrol", "release", array)
+    bench.requeue(f"{array}_1")
+    wait_for_state(bench, f"{array}_2", "COMPLETED")
 
 
 def test_the_jobs_that_needed_an_array_run_once_all_of_it_has_succeeded(bench):

@@ -4,18 +4,16 @@ import logging
 from collections.abc import Callable
 from threading import Event
 
-from nodewarden.agent.archive import SpoolingArchive
+from nodewarden.agent.housekeeping import Housekeeping
 from nodewarden.agent.link import Link
 from nodewarden.agent.logs import Logs
 from nodewarden.agent.orders import OrderBook
 from nodewarden.agent.pace import Pace
 from nodewarden.core.durations import MINUTE
 from nodewarden.core.judge import QUICK_SECONDS
-from nodewarden.platforms.slurm.background import Background
 from nodewarden.platforms.slurm.cluster import Cluster
 from nodewarden.platforms.slurm.commands import SlurmError
 from nodewarden.platforms.slurm.platform import SlurmPlatform
-from nodewarden.services.cloud import CloudError
 
 _LEAST_CALLS_PER_POLL, _MOST_CALLS_PER_POLL = 10, 60  # after which further orders wait
 _EXPECT_ORDERS_SECONDS = MINUTE  # after a failure
@@ -25,12 +23,14 @@ _log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, cluster: Cluster, link: Link, book: OrderBook, wake: Event) -> None:
+    def __init__(
+        self, cluster: Cluster, link: Link, book: OrderBook, housekeeping: Housekeeping, wake: Event
+    ) -> None:
         self._cluster, self._link, self._book, self._wake = cluster, link, book, wake
         self._platform, self._logs = SlurmPlatform(cluster), Logs(cluster)
         self._pace = Pace(cluster.settings.slurm.poll_seconds)
-        self._uploads = Background[str, None](1, lambda: None)
-        self._poll_at = self._upload_at = self._failure_at = self._heartbeat_at = 0.0
+        self._housekeeping = housekeeping
+        self._poll_at = self._failure_at = self._heartbeat_at = 0.0
         self._calls_at_poll, self._is_blind = 0, True
         self._trouble = ""
 
@@ -62,7 +62,7 @@ class Agent:
                 _log.warning("Slurm does not answer, so nothing is judged until it does: %s", error)
             self._trouble, self._is_blind = str(error), True
             self._poll_at = cluster.clock() + self._pace.after_error()
-        self._upload_evidence()
+        self._housekeeping.tend(cluster.clock())
 
     def _poll(self) -> None:
         cluster, began = self._cluster, self._cluster.clock()
@@ -87,14 +87,3 @@ class Agent:
         is_poll_due = self._cluster.clock() >= self._poll_at
         allowed = _LEAST_CALLS_PER_POLL if is_poll_due else _MOST_CALLS_PER_POLL
         return self._cluster.slurm.calls < self._calls_at_poll + allowed
-
-    def _upload_evidence(self) -> None:
-        archive, now = self._cluster.archive, self._cluster.clock()
-        for _, upload in self._uploads.finished():
-            try:
-                upload.result()
-            except CloudError as error:
-                _log.warning("evidence stays on this machine for now: %s", error)
-        if isinstance(archive, SpoolingArchive) and self._uploads.has_room and now >= self._upload_at:
-            self._upload_at = now + MINUTE
-            self._uploads.start("evidence", archive.upload)

@@ -26,4 +26,4 @@ class SpoolingArchive:
         for name in self._local.names(""):
             if (data := self._local.get(name)) is not None:
                 self._remote.put(name, data)
-                (self._folder / name).unlink()
+                (self._folder / name).unlink(missing_ok=True)

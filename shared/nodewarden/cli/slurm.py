@@ -12,9 +12,11 @@ from typing import Annotated
 
 import typer
 
-from nodewarden.cli.options import BAD_INPUT, COULD_NOT_LOOK, PROBLEM, Config, State, fail
-from nodewarden.cli.terminal import plain, say
-from nodewarden.core.durations import HOUR, spoken
+from nodewarden.cli.options import BAD_INPUT, PROBLEM, Config, State, fail
+from nodewarden.cli.slurm_keep import keep
+from nodewarden.cli.terminal import plain
+from nodewarden.platforms.slurm.commands import Slurm
+from nodewarden.platforms.slurm.sites import find_site
 from nodewarden.services.connect import connect
 from nodewarden.settings import load_settings
 from nodewarden.stores.sqlite import SqliteStore
@@ -31,10 +33,6 @@ class _Mode(StrEnum):
 ModeOption = Annotated[
     _Mode | None, typer.Option("--mode", help="Overrides the settings. Without either: observe.")
 ]
-NodeName = Annotated[str, typer.Argument(metavar="NODE")]
-Hours = Annotated[
-    float, typer.Option("--hours", metavar="H", help="For how long, up to a week. 0 lets it go.")
-]
 
 
 @app.command()
@@ -48,8 +46,6 @@ def run(config: Config = None, state: State = None, mode: ModeOption = None) -> 
     """
     from nodewarden.agent.assembly import assemble
     from nodewarden.notices.background import telling
-    from nodewarden.platforms.slurm.commands import Slurm
-    from nodewarden.platforms.slurm.sites import find_site
 
     settings = load_settings(config, mode=mode.value if mode else None)
     path = state or settings.state
@@ -70,34 +66,7 @@ def run(config: Config = None, state: State = None, mode: ModeOption = None) -> 
             agent.run(lambda: bool(stops))
 
 
-@app.command()
-def keep(node: NodeName, hours: Hours, config: Config = None) -> None:
-    """Keep a machine as it is, to look at it.
-
-    It takes no new job, is neither repaired nor powered down, and is let go when the time is up.
-    The agent must be running.
-
-    Example: nodewarden slurm keep hpc-7 --hours 4
-    """
-    from nodewarden.platforms.slurm import specimens
-    from nodewarden.platforms.slurm.commands import Rejected, Slurm, SlurmError
-
-    load_settings(config)
-    if not 0 <= hours <= 7 * 24:
-        fail("--hours must be between 0 and 168", BAD_INPUT)
-    slurm = Slurm(os.environ)
-    try:
-        if not hours:
-            specimens.let_go(slurm, node, time.sleep)
-            say(f"{node} is no longer kept.")
-        elif specimens.keep(slurm, node, hours * HOUR, time.sleep):
-            say(f"{node} is kept for {spoken(hours * HOUR)}.")
-        else:
-            fail(f"{node} is reserved, but nothing keeps power saving off it: is the agent running?", PROBLEM)
-    except specimens.NoSuchMachine as error:
-        fail(str(error), BAD_INPUT)
-    except SlurmError as error:
-        fail(str(error), PROBLEM if isinstance(error, Rejected) else COULD_NOT_LOOK)
+app.command()(keep)
 
 
 @contextmanager

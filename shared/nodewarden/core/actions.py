@@ -24,6 +24,8 @@ class Drain(NodeAction, frozen=True, tag="drain"):
 class Release(NodeAction, frozen=True, tag="release"):
     """Lift our drain. This alone applies whichever machine has the name."""
 
+    by_hand: bool = False  # an operator asked, so a drain that the gate has set is lifted too
+
 
 class Reboot(NodeAction, frozen=True, tag="reboot"):
     """Restart a drained machine, once it is empty and its evidence is saved."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nodewarden.core import life
-from nodewarden.core.actions import Probe, Requeue
+from nodewarden.core.actions import Probe, Release, Requeue
 from nodewarden.core.budget import CERTAIN, Place
 from nodewarden.core.changes import Change
 from nodewarden.core.decisions import Evidence
@@ -190,7 +190,8 @@ class Operator:
 
     def _handed_over(self, node: Node) -> Node:
         self.call.mark_due(self.call.now, node.pool, "node", node.name)
-        return replace(node, owed_since=-inf, look_at=self.call.now)
+        owed = replace(node.owed, by_hand=True) if isinstance(node.owed, Release) else node.owed
+        return replace(node, owed=owed, owed_since=-inf, look_at=self.call.now)
 
     def _update_pauses(self, change: Callable[[Pauses], Pauses]) -> tuple[Pauses, Pauses]:
         """Returns those in force before and after."""

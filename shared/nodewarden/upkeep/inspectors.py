@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from nodewarden.platforms.adapter import adapters
 from nodewarden.platforms.advice import Inspector
+from nodewarden.platforms.slurm.commands import search_path
 from nodewarden.platforms.slurm.inspection import Inspection
 from nodewarden.services.cloud import Archive, CloudError
 from nodewarden.settings import Settings
@@ -23,7 +24,7 @@ def inspectors(
     """By pool. A Slurm cluster that answers here is among them, even before its agent has run."""
     known = adapters(settings, store, archive, clock)
     found: dict[str, Inspector] = {pool: each for pool in pools for each in known if each.serves(pool)}
-    if shutil.which("scontrol", path=environment.get("PATH")):
+    if shutil.which("scontrol", path=search_path(environment)):
         slurm = Inspection.here(settings, environment)
         with suppress(CloudError):  # Slurm's commands are on many machines that are not part of a cluster
             found[slurm.pool] = slurm

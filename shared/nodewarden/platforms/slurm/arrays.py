@@ -5,14 +5,12 @@ failure has been rerun, `afterok` on the array is replaced by `afterok` on each 
 """
 
 import logging
-from functools import cached_property
 from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from nodewarden.platforms.slurm.cluster import Cluster
-from nodewarden.platforms.slurm.commands import job_memory_seconds
 from nodewarden.platforms.slurm.dependents import conditions_of, set_dependency
 from nodewarden.platforms.slurm.jobs import Job
 from nodewarden.platforms.slurm.memory import Remembered
@@ -107,14 +105,10 @@ class Arrays:
     def _watched_since(self, now: float) -> float:
         watch = self._watch.get("watch") or Watch(-inf, -inf)
         if now > watch.until + _NOTE_EVERY_SECONDS:
-            remembered_since = now - self._job_memory_seconds
+            remembered_since = now - self._cluster.configuration.job_memory_seconds
             since = watch.since if watch.until >= remembered_since else remembered_since
             watch = self._watch["watch"] = Watch(since, now)
         return watch.since
-
-    @cached_property
-    def _job_memory_seconds(self) -> float:
-        return job_memory_seconds(self._cluster.slurm.configuration())
 
 
 def _whole(array: Array) -> str:

@@ -1,14 +1,14 @@
 """What the parts of the platform share: the controller, and the latest that it has said."""
 
-import os
-import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from nodewarden.core.policy import Policy
 from nodewarden.documents.events import Document, cloud_event
 from nodewarden.platforms.adapter import Deliver
 from nodewarden.platforms.slurm.commands import Slurm
+from nodewarden.platforms.slurm.configuration import Configuration
 from nodewarden.platforms.slurm.jobs import Job
 from nodewarden.platforms.slurm.nodes import Node, Reservation, list_nodes
 from nodewarden.platforms.slurm.sites import Site
@@ -37,6 +37,11 @@ class Cluster:
     def policy(self) -> Policy:
         return in_force(self.store, self.settings.policy(self.pool), self.pool, self.clock())
 
+    @cached_property
+    def configuration(self) -> Configuration:
+        """As it was when first needed. What must be current is read afresh."""
+        return Configuration(self.slurm)
+
     def look_at(self, name: str) -> Node | None:
         """Slurm has no compare-and-swap, so every change to a node comes straight after a look at it."""
         if node := list_nodes(self.slurm, name).get(name):
@@ -52,13 +57,3 @@ class Cluster:
     def event(self, kind: str, time: float, **data: object) -> Document:
         known = {name: value for name, value in data.items() if value not in (None, "")}
         return cloud_event(kind, time, {"pool": self.pool, **known}, f"nodewarden/slurm/{self.pool}")
-
-
-def is_head_node(node: Node, configuration: dict[str, str]) -> bool:
-    controllers = [value for name, value in configuration.items() if name.startswith("SlurmctldHost")]
-    heads = {host.partition("(")[0].partition(".")[0] for host in (*controllers, socket.gethostname())}
-    return not heads.isdisjoint({node.name, node.host.partition(".")[0]})
-
-
-def may_administer(configuration: dict[str, str]) -> bool:
-    return os.getuid() == 0 or configuration.get("SlurmUser", "").endswith(f"({os.getuid()})")

@@ -6,7 +6,6 @@ import re
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from math import inf
 
 _TIMEOUT_SECONDS = 30
 _PARALLELCLUSTER_BIN = "/opt/slurm/bin"
@@ -34,7 +33,7 @@ class Slurm:
         self.calls = 0
         self._environment = {
             **{name: value for name, value in environment.items() if _INHERITED.fullmatch(name)},
-            "PATH": os.pathsep.join([environment.get("PATH", os.defpath), _PARALLELCLUSTER_BIN]),
+            "PATH": search_path(environment),
             "SLURM_TIME_FORMAT": "%s",
             "SLURM_BITSTR_LEN": "0",  # or a long list of array tasks is cut short
             "LC_ALL": "C",
@@ -71,11 +70,10 @@ class Slurm:
         except OSError as error:
             raise SlurmError(f"cannot run {program}: {error.strerror}") from error
 
-    def configuration(self) -> dict[str, str]:
-        lines = (line.partition("=") for line in self.run("scontrol", "show", "config").splitlines())
-        return {
-            name.strip(): value.strip() for name, _, value in lines if value.strip() not in ("", "(null)")
-        }
+
+def search_path(environment: Mapping[str, str]) -> str:
+    """Neither sudo nor systemd has ParallelCluster's Slurm on PATH."""
+    return os.pathsep.join([environment.get("PATH", os.defpath), _PARALLELCLUSTER_BIN])
 
 
 @contextmanager
@@ -85,12 +83,6 @@ def despite_refusals() -> Iterator[None]:
         yield
     except Rejected as error:
         _log.warning("Slurm refused: %s", error)
-
-
-def job_memory_seconds(configuration: Mapping[str, str]) -> float:
-    """For how long after its end a job can still be seen, and requeued."""
-    age = seconds(configuration.get("MinJobAge", "").partition(" ")[0])
-    return 300.0 if age is None else age or inf
 
 
 def seconds(text: str) -> float | None:

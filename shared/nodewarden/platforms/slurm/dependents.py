@@ -73,23 +73,22 @@ class Dependents:
             for waiter in self._waiters.values()
             if (found := [c for c in waiter.conditions if _awaited(c) in names])
         }
-        return [Dependent(job, about[_id(job)]) for job in self._cluster.jobs.values() if _id(job) in about]
+        return [
+            Dependent(job, conditions)
+            for job in self._cluster.jobs.values()
+            if job.task != victim.task and (conditions := _standing(job, about.get(_id(job), [])))
+        ]
 
     def revive(self, victim: Job) -> None:
         """Has them wait for the victim again, now that it has been requeued."""
         waiting: dict[str, list[Job]] = {}
         for job, conditions in self.of(victim):
-            dependent = Dependent(
-                job, [c for c in conditions if c != f"afterok:{victim.array}_*"]
-            )  # see Arrays
+            # Waiting for a whole array again would not help: see `Arrays`.
+            dependent = Dependent(job, [c for c in conditions if c != f"afterok:{victim.array}_*"])
             if job.state == "CANCELLED" and job.reason == "DependencyNeverSatisfied":
                 message = "Slurm has cancelled job %s of %s, which waited for %s: it must be submitted again"
                 _log.warning(message, job.task, job.user, victim.task)
-            elif (
-                job.state == "PENDING"
-                and dependent.conditions
-                and (job.dependency or dependent.follows_failure)
-            ):
+            elif job.state == "PENDING" and dependent.conditions:
                 waiting.setdefault(dependent.renewed, []).append(job)
         for dependency, jobs in waiting.items():
             set_dependency(self._cluster, jobs, dependency)
@@ -139,6 +138,14 @@ def _id(job: Job) -> str:
 
 def conditions_of(job: Job) -> list[str]:
     return [condition for condition in re.split(r"[,?]", _STATUS.sub("", job.dependency)) if condition]
+
+
+def _standing(job: Job, remembered: list[str]) -> list[str]:
+    """Slurm goes on showing a condition that has failed, so one that is gone was removed by the owner."""
+    if not remembered or job.state != "PENDING":
+        return remembered
+    shown = conditions_of(job)
+    return [c for c in remembered if c in shown or c.startswith(_MET_BY_FAILURE)]
 
 
 def _awaited(condition: str) -> str:

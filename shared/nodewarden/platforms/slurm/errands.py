@@ -12,7 +12,7 @@ from nodewarden.platforms.slurm.jobs import OUR_PREFIX
 from nodewarden.platforms.slurm.nodes import Node
 from nodewarden.settings import Settings
 
-Purpose = Literal["evidence", "probe", "boot-report", "inventory"]
+Purpose = Literal["evidence", "probe", "boot-report", "inventory", "stay-up"]
 
 _ARGUMENTS = {"evidence": ["--collect"], "inventory": ["--collect"], "boot-report": ["--last"], "probe": []}
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -25,14 +25,18 @@ class Errand:
         self, slurm: Slurm, settings: Settings, node: Node, purpose: Purpose, reservation: str
     ) -> None:
         self.purpose, self.is_cancelled = purpose, False
-        self._gate = build_gate(settings.gate).encode()
+        if purpose == "stay-up":
+            self._gate, command = b"", ["true"]
+        else:
+            self._gate = build_gate(settings.gate).encode()
+            command = [settings.slurm.python, "-I", "-", *_ARGUMENTS[purpose]]
         self._minutes = ceil((max(settings.gate.timeout_seconds, 30) + 30) / MINUTE)
         # A probe must see the whole machine, and a job sees only the GPUs and the memory that it is given.
         size = ["--exclusive", "--mem=0"] if purpose == "probe" else [f"--mem={_memory(node)}"]
         self._srun = slurm.start(
             *("srun", f"--job-name={OUR_PREFIX}{purpose}", *placement(node, reservation), *size),
             *(f"--immediate={_WAIT_SECONDS}", f"--time={self._minutes}", "--mpi=none", "--quiet"),
-            *("/usr/bin/env", f"PATH={_PATH}", settings.slurm.python, "-I", "-", *_ARGUMENTS[purpose]),
+            *("/usr/bin/env", f"PATH={_PATH}", *command),
         )
 
     def output(self) -> str:

@@ -6,10 +6,11 @@ from collections.abc import Container
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodewarden.core.actions import Drain
+from nodewarden.core.actions import Drain, Release
 from nodewarden.platforms.platform import ActionRefused
 from nodewarden.platforms.slurm.cluster import Cluster
-from nodewarden.platforms.slurm.commands import Rejected, despite_refusals, seconds
+from nodewarden.platforms.slurm.commands import Rejected, despite_refusals
+from nodewarden.platforms.slurm.configuration import Configuration
 from nodewarden.platforms.slurm.machines import Machine, Machines
 from nodewarden.platforms.slurm.memory import Remembered
 from nodewarden.platforms.slurm.nodes import OUR_REASON, Node, list_reservations
@@ -88,6 +89,16 @@ class Holds:
         except Rejected as error:
             raise ActionRefused(f"Slurm would not reserve {name}: {error}") from error
         return True
+
+    def release(self, order: Release) -> bool:
+        """The gate's drain outlasts our hold, since the node still fails, unless an operator overrules it."""
+        name = order.node
+        if order.by_hand and (found := self.look_at(name)) and found[1].may_be(order.instance):
+            if name in self.all:
+                self.note(name, gate_reason="", lifting=True)
+            if found[0].drained_by == "gate":
+                self._cluster.update_node(name, "State=UNDRAIN")
+        return self.lift(name)
 
     def lift(self, name: str) -> bool:
         """Whichever machine it was meant for, nothing of ours stays on the name."""
@@ -192,7 +203,7 @@ class Holds:
     def _was_lost_in_a_crash(self, hold: Hold) -> bool:
         if not hold.changed_at:
             return False
-        started_at = seconds(self._cluster.slurm.configuration().get("BOOT_TIME", ""))
+        started_at = Configuration(self._cluster.slurm).controller_started_at
         return started_at is not None and started_at >= int(hold.changed_at)
 
     def _end(self, name: str, why: str, **changes: object) -> None:

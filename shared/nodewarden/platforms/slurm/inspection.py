@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nodewarden.core.durations import spoken
 from nodewarden.platforms.advice import Advice
-from nodewarden.platforms.slurm.cluster import may_administer
-from nodewarden.platforms.slurm.commands import Slurm, SlurmError, job_memory_seconds, seconds
+from nodewarden.platforms.slurm.commands import Slurm, SlurmError
+from nodewarden.platforms.slurm.configuration import Configuration
 from nodewarden.platforms.slurm.jobs import OUR_PREFIX
 from nodewarden.platforms.slurm.nodes import list_nodes, list_reservations
 from nodewarden.platforms.slurm.sites import Site, find_site
@@ -26,10 +26,10 @@ class Inspection:
         return cls(settings, Slurm(environment), find_site(settings.slurm.platform))
 
     @cached_property
-    def configuration(self) -> dict[str, str]:
+    def configuration(self) -> Configuration:
         """Raises `CloudError`, as do `pool` and `held_by_us`."""
         try:
-            return self._slurm.configuration()
+            return Configuration(self._slurm)
         except SlurmError as error:
             raise CloudError(f"cannot ask Slurm: {error}") from error
 
@@ -53,28 +53,22 @@ class Inspection:
         except CloudError as error:
             return [Advice("problem", str(error), "run this on the head node, with Slurm's commands on PATH")]
 
-    def _advice(self, configuration: dict[str, str]) -> Iterator[Advice]:
-        policy, version = self._settings.policy(self.pool), configuration.get("SLURM_VERSION", "")
+    def _advice(self, configuration: Configuration) -> Iterator[Advice]:
+        policy, version = self._settings.policy(self.pool), configuration["SLURM_VERSION"]
         yield Advice("fine", f"Slurm {version} answers")
-        if not may_administer(configuration):
+        if not configuration.may_administer:
             finding = "this user can neither hold nodes nor read jobs' output"
             yield Advice("note" if policy.mode == "observe" else "problem", finding, "run as root")
-        age, needed = job_memory_seconds(configuration), policy.hold_seconds + _RERUN_SECONDS
+        age, needed = configuration.job_memory_seconds, policy.hold_seconds + _RERUN_SECONDS
         if policy.reruns and age < needed:
             finding = f"Slurm forgets a job {spoken(age)} after its end, which may be before it is rerun"
             yield Advice("problem", finding, f"set MinJobAge={needed:.0f} or more, or lower hold_minutes")
-        if policy.reruns and configuration.get("JobRequeue") == "0":
+        if policy.reruns and configuration["JobRequeue"] == "0":
             yield Advice("note", "only jobs submitted with --requeue can be rerun", "set JobRequeue=1")
-        if policy.reruns and "kill_invalid_depend" in configuration.get("DependencyParameters", ""):
+        if policy.reruns and "kill_invalid_depend" in configuration["DependencyParameters"]:
             yield Advice("note", "Slurm cancels a victim's dependents at once, so they cannot be revived")
-        has_power_saving = "SuspendProgram" in configuration
-        idle = seconds(configuration.get("SuspendTime", "").partition(" ")[0])
-        if has_power_saving and policy.reruns and idle and idle < policy.hold_seconds:
-            finding = (
-                "power saving may take a held node before its verdict, and its victims are then not rerun"
-            )
-            yield Advice("note", finding, "raise SuspendTime, or lower hold_minutes")
-        if has_power_saving and version < "23" and "cloud" not in configuration.get("PrivateData", ""):
+        has_power_saving = configuration.has_power_saving
+        if has_power_saving and version < "23" and "cloud" not in configuration["PrivateData"]:
             finding = "Slurm hides powered-down nodes, so a drain can stay on one if the agent is stopped"
             yield Advice("note", finding, "set PrivateData=cloud")
         if has_power_saving and policy.acts and not policy.can_launch:
@@ -87,7 +81,7 @@ class Inspection:
             yield Advice(
                 "note", f"{self._site.name} terminates drained nodes, so they are only ever reserved"
             )
-        if program := configuration.get("HealthCheckProgram"):
+        if program := configuration["HealthCheckProgram"]:
             yield _about_health_check(program)
 
 

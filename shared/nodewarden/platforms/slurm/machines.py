@@ -8,7 +8,7 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodewarden.core.durations import HOUR, MINUTE
+from nodewarden.core.durations import DAY, HOUR, MINUTE
 from nodewarden.documents.events import Document
 from nodewarden.gate.reports import drained_report
 from nodewarden.platforms.slurm.background import Background
@@ -90,6 +90,13 @@ class Machines:
             with cluster.store.transaction():
                 self._known.update({machine.node: machine for machine in changed})
 
+    def forget_unused_names(self) -> None:
+        """Dynamic nodes may never have the same name twice."""
+        cluster, before = self._cluster, self._cluster.clock() - DAY
+        for name, machine in self._known.items():
+            if machine.gone_at is not None and machine.gone_at < before and name not in cluster.nodes:
+                del self._known[name]
+
     def ready(self, machine: Machine, at: float, checks: Document | None = None) -> Document:
         node = self._cluster.nodes.get(machine.node)
         labels = {"partition": ",".join(node.partitions) if node else "", "size": machine.size}
@@ -152,7 +159,7 @@ class Machines:
     def _is_another(self, machine: Machine, node: Node, has_booted: bool) -> bool:
         if not has_booted:
             return False
-        if node.instance and machine.instance:
+        if node.instance and machine.instance and self._cluster.site.uses_slurms_ids:
             return node.instance != machine.instance
         # Where machines come and go, a boot that we did not order is taken for a launch.
         is_ours = self._cluster.clock() < machine.reboot_ordered_at + HOUR
@@ -160,10 +167,9 @@ class Machines:
 
     def _new(self, before: Machine, node: Node, since: float) -> Machine:
         site, is_cloud, booted_at = self._cluster.site, "CLOUD" in node.flags, node.booted_at or since
-        if site.names_instances:
-            instance = node.instance if site.drain_destroys else ""  # CycleCloud's events use another id
-        else:
-            instance = node.instance or (f"{node.name}@{booted_at:.0f}" if is_cloud else "")
+        instance = node.instance if site.uses_slurms_ids else ""
+        if is_cloud and not (instance or site.names_instances):
+            instance = f"{node.name}@{booted_at:.0f}"
         self._lookup_at = -inf
         previous = before.instance or before.previous_instance
         return Machine(node.name, since, None, instance, previous, node.size, booted_at, is_cloud=is_cloud)

@@ -72,7 +72,7 @@ class SlurmPlatform:
                 return self._drain(action)
             if isinstance(action, Release):
                 self._visits.cancel(action.node)
-                return self._holds.lift(action.node)
+                return self._holds.release(action)
             if isinstance(action, Probe):
                 return self._visits.probe(action)
             return self._repairs.repair(action)
@@ -114,6 +114,7 @@ class SlurmPlatform:
         usual = _POLLS_PER_SURVEY * cluster.settings.slurm.poll_seconds
         self._survey_at = began + max(usual, min(60.0, (cluster.clock() - began) / _SURVEY_SHARE))
         self._machines.report(self._holds.all)
+        self._machines.forget_unused_names()
         for part in (self._holds, self._specimens):
             with despite_refusals():
                 part.review()

@@ -2,8 +2,9 @@
 
 from nodewarden.core.actions import Reboot, Replace
 from nodewarden.platforms.platform import ActionRefused
-from nodewarden.platforms.slurm.cluster import Cluster, is_head_node
+from nodewarden.platforms.slurm.cluster import Cluster
 from nodewarden.platforms.slurm.commands import Rejected
+from nodewarden.platforms.slurm.configuration import Configuration
 from nodewarden.platforms.slurm.holds import Holds, reason_for
 from nodewarden.platforms.slurm.machines import Machine, Machines
 from nodewarden.platforms.slurm.nodes import Node
@@ -34,8 +35,8 @@ class Repairs:
             raise ActionRefused(f"nodewarden does not hold {name}")
         if self._must_wait(order, node, machine):
             return False
-        configuration = cluster.slurm.configuration()
-        if is_head_node(node, configuration):
+        configuration = Configuration(cluster.slurm)
+        if configuration.is_head_node(node):
             raise ActionRefused(f"{name} is a head node")
         try:
             if isinstance(order, Reboot):
@@ -58,19 +59,19 @@ class Repairs:
         is_in_use = node.name in self._visits.under_way or keep_name(node.name) in self._cluster.reservations
         return is_in_use or not node.is_empty or not self._visits.has_evidence(machine)
 
-    def _reboot(self, order: Reboot, configuration: dict[str, str]) -> None:
-        if "RebootProgram" not in configuration:
+    def _reboot(self, order: Reboot, configuration: Configuration) -> None:
+        if not configuration["RebootProgram"]:
             raise ActionRefused("slurm.conf has no RebootProgram")
         name = order.node
         self._machines.note(name, reboot_ordered_at=self._cluster.clock())
         self._cluster.slurm.run("scontrol", "reboot", f"Reason={reason_for(name, 'rebooting')}", name)
         self._machines.note(name, reboot_decided_at=order.decided_at)
 
-    def _replace(self, order: Replace, node: Node, configuration: dict[str, str]) -> None:
+    def _replace(self, order: Replace, node: Node, configuration: Configuration) -> None:
         cluster = self._cluster
         if not order.instance:
             raise ActionRefused(f"the instance of {node.name} is not known")
-        if not cluster.site.drain_destroys and "SuspendProgram" not in configuration:
+        if not (cluster.site.drain_destroys or configuration.has_power_saving):
             raise ActionRefused("Slurm's power saving is off, so nothing would launch another machine")
         state = "DRAIN" if cluster.site.drain_destroys else "POWER_DOWN_ASAP"
         cluster.update_node(node.name, f"State={state}", f"Reason={reason_for(node.name, 'being replaced')}")

@@ -31,6 +31,7 @@ class Site:
 
     name = "plain"
     names_instances = False
+    uses_slurms_ids = True  # Slurm's InstanceId, where it has one, is the id that the site goes by
     drain_destroys = False
     logs: Sequence[Path] = ()
 
@@ -45,6 +46,7 @@ class Site:
 class CycleCloud(Site):
     name = "CycleCloud"
     names_instances = True
+    uses_slurms_ids = False
 
     def __init__(self, root: Path) -> None:
         self._azslurm = root / _AZSLURM

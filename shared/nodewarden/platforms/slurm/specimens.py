@@ -1,8 +1,6 @@
 """Keeps a machine for an operator to look at. The request is a reservation, which lapses by itself."""
 
 import logging
-import re
-from collections.abc import Callable
 from math import ceil
 
 from msgspec import Struct
@@ -12,16 +10,14 @@ from nodewarden.documents.events import precise_timestamp
 from nodewarden.platforms.slurm.cluster import Cluster
 from nodewarden.platforms.slurm.commands import Rejected, Slurm
 from nodewarden.platforms.slurm.errands import placement
-from nodewarden.platforms.slurm.jobs import OUR_PREFIX, Job, list_jobs
+from nodewarden.platforms.slurm.jobs import OUR_PREFIX, Job
 from nodewarden.platforms.slurm.machines import Machines
 from nodewarden.platforms.slurm.memory import Remembered
-from nodewarden.platforms.slurm.nodes import Node, list_nodes
-from nodewarden.platforms.slurm.reservations import keep_name, reserve, unreserve
+from nodewarden.platforms.slurm.nodes import Node
+from nodewarden.platforms.slurm.reservations import keep_name, unreserve
 
 _KEEPER = f"{OUR_PREFIX}keep"
 _RETRY_SECONDS = 30.0
-_WAIT_SECONDS = 60
-_NAME = re.compile(r"\w[\w.-]*")
 
 _log = logging.getLogger(__name__)
 
@@ -36,34 +32,6 @@ def keeper_of(jobs: list[Job], node: str) -> Job | None:
     """The job that sleeps on the node. Power saving takes only idle nodes, in every release of Slurm."""
     keepers = (job for job in jobs if job.is_ours and job.name == _KEEPER and job.required_hostlist == node)
     return next((job for job in keepers if job.state in ("PENDING", "RUNNING")), None)
-
-
-class NoSuchMachine(Exception):
-    pass
-
-
-def keep(slurm: Slurm, name: str, seconds: float, sleep: Callable[[float], None]) -> bool:
-    """For the operator's command. True once the agent has seen the request, or the node is busy anyway."""
-    node = list_nodes(slurm, name).get(name) if _NAME.fullmatch(name) else None
-    if node is None or not node.has_machine:
-        raise NoSuchMachine(f"no machine has the name {name}")
-    if node.drained_by == "others":
-        raise Rejected(f"{name} can run no job to keep it up, as someone else has drained it: {node.reason}")
-    reserve(slurm, keep_name(name), name, seconds)
-    for _ in range(_WAIT_SECONDS):
-        keeper = keeper_of(list_jobs(slurm), name)
-        if keeper and (keeper.state == "RUNNING" or not node.is_empty):
-            return True
-        sleep(1)
-    return False
-
-
-def let_go(slurm: Slurm, name: str, sleep: Callable[[float], None]) -> None:
-    for _ in range(_WAIT_SECONDS):
-        if unreserve(slurm, keep_name(name)):
-            return
-        sleep(1)
-    raise Rejected(f"the job that keeps {name} has not ended")
 
 
 class Specimens:

@@ -18,6 +18,7 @@ from nodewarden.platforms.slurm.holds import Holds
 from nodewarden.platforms.slurm.machines import Machine, Machines
 from nodewarden.platforms.slurm.nodes import Node
 from nodewarden.platforms.slurm.reservations import hold_name, keep_name
+from nodewarden.platforms.slurm.tasks import FAILED_STATES
 from nodewarden.services.cloud import CloudError
 
 _AT_ONCE = 12
@@ -26,6 +27,7 @@ _EVIDENCE_LASTS_SECONDS = 6 * HOUR
 _LONGEST_PROBE_GAP_SECONDS = HOUR
 _BOOT_REPORT_TRIES = 3
 _HEALTHY_NODES = 3
+_LONGEST_IDLE_SECONDS = 20.0  # a partition may have a SuspendTime of its own, which is seldom under a minute
 
 _log = logging.getLogger(__name__)
 
@@ -45,6 +47,7 @@ class Visits:
         self._work = Background[str, tuple[Document | None, bool]](_AT_ONCE, cluster.wake)
         self._probes: dict[str, tuple[float, float]] = {}  # when the next is due, and the gap after that
         self._rest_until: dict[str, float] = {}
+        self._visited_at: dict[str, float] = {}
 
     def has_evidence(self, machine: Machine) -> bool:
         """Or else all that can be had: an attempt has failed although the node was free."""
@@ -82,8 +85,10 @@ class Visits:
             if not self._is_there(visit.machine) or visit.is_in_hold != bool(self._holds.in_force(name)):
                 visit.errand.cancel()
         self._probes = {name: probe for name, probe in self._probes.items() if name in self._holds.all}
+        self._visited_at = {name: at for name, at in self._visited_at.items() if name in self._holds.all}
+        self._rest_until = {name: at for name, at in self._rest_until.items() if self._machines.get(name)}
         for machine, purpose in self._due() if self._cluster.policy.acts else ():
-            limit = _AT_ONCE if purpose in ("evidence", "probe") else _ROUTINE_AT_ONCE
+            limit = _ROUTINE_AT_ONCE if purpose in ("boot-report", "inventory") else _AT_ONCE
             if len(self.under_way) < limit and self._may_visit(machine):
                 self._start(machine, purpose)
 
@@ -101,6 +106,8 @@ class Visits:
                 yield machine, "evidence"
             elif has_checks and self._is_probe_due(node, now):
                 yield machine, "probe"
+            elif not hold.quarantine and self._must_stay_up(node, now):
+                yield machine, "stay-up"
             if hold and self._is_recent(machine):
                 examined.update(node.partitions)
         serving = [machine for machine in serving if machine.node not in self._holds.all]
@@ -118,6 +125,17 @@ class Visits:
         is_kept = keep_name(node.name) in self._cluster.reservations
         return (
             node.is_empty and node.answers and not is_kept and now >= self._probes.get(node.name, (0, 0))[0]
+        )
+
+    def _must_stay_up(self, node: Node, now: float) -> bool:
+        """A machine's history ends with it, so power saving must wait for its victims' verdict."""
+        cluster, configuration = self._cluster, self._cluster.configuration
+        gap = min(configuration.suspend_seconds / 3, _LONGEST_IDLE_SECONDS)
+        if not (configuration.has_power_saving and cluster.policy.reruns and node.is_empty):
+            return False
+        return now >= self._visited_at.get(node.name, 0.0) + gap and any(
+            job.state in FAILED_STATES and job.may_requeue and node.name in job.nodes
+            for job in cluster.jobs.values()
         )
 
     def _is_recent(self, machine: Machine) -> bool:
@@ -144,6 +162,7 @@ class Visits:
             self._machines.note(name, boot_report_tries=machine.boot_report_tries + 1)
         elif purpose == "inventory":
             self._machines.note(name, inventory_at=now)
+        self._visited_at[name] = now
         reservation = hold_name(name) if self._holds.in_force(name) else ""
         errand = Errand(cluster.slurm, cluster.settings, found[0], purpose, reservation)
         visit = self.under_way[name] = _Visit(errand, found[1], found[0], now, bool(reservation))
@@ -152,6 +171,8 @@ class Visits:
     def _run(self, visit: _Visit) -> tuple[Document | None, bool]:
         """In the background. Returns the gate's report, and whether evidence was collected."""
         cluster, output, machine = self._cluster, visit.errand.output(), visit.machine
+        if visit.errand.purpose == "stay-up":
+            return None, False
         if visit.errand.purpose in ("probe", "boot-report"):
             if not (report := find_report(output)) and not visit.errand.is_cancelled:
                 _log.warning("the gate did not run on %s: %s", machine.node, output.strip()[-300:])

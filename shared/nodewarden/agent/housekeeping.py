@@ -1,0 +1,35 @@
+"""Looks after the evidence on the head node's own disk, in the background."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+from nodewarden.agent.archive import SpoolingArchive
+from nodewarden.core.durations import HOUR, MINUTE
+from nodewarden.evidence.expiry import expire
+from nodewarden.platforms.slurm.background import Background
+from nodewarden.services.cloud import Archive, CloudError
+
+_log = logging.getLogger(__name__)
+
+
+class Housekeeping:
+    def __init__(self, archive: Archive, folder: Path) -> None:
+        self._archive, self._folder = archive, folder
+        self._work = Background[str, None](1, lambda: None)
+        self._expire_at = self._upload_at = 0.0
+
+    def tend(self, now: float) -> None:
+        for chore, work in self._work.finished():
+            try:
+                work.result()
+            except (CloudError, OSError) as error:
+                _log.warning("cannot %s for now: %s", chore, error)
+        if not self._work.has_room:
+            return
+        if now >= self._expire_at:
+            self._expire_at = now + HOUR
+            self._work.start("remove old evidence", partial(expire, self._folder, now))
+        elif now >= self._upload_at and isinstance(self._archive, SpoolingArchive):
+            self._upload_at = now + MINUTE
+            self._work.start("upload the evidence that is on this machine", self._archive.upload)

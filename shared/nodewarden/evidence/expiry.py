@@ -1,0 +1,34 @@
+"""Keeps a folder of evidence from filling its disk. In a deployment the bucket's own rule does that."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from nodewarden.core.durations import DAY, HOUR
+
+KEPT_SECONDS = 90 * DAY  # as long as the decisions that it explains
+KEPT_BYTES = 2**30
+
+
+def expire(folder: Path, now: float, kept_bytes: int = KEPT_BYTES) -> None:
+    """Removes the bundles that are too old, and the oldest of those that do not fit. Raises `OSError`."""
+    bundles = []
+    for path in sorted(folder.glob("evidence/**/*"), reverse=True):  # a folder after what is in it
+        with suppress(FileNotFoundError):
+            status = path.lstat()
+            if path.name.endswith(".json.gz"):
+                bundles.append((status.st_mtime, status.st_size, path))
+            elif status.st_mtime < now - HOUR:  # or a save may be using it
+                _remove_leftover(path)
+    for saved_at, size, path in sorted(bundles, reverse=True):
+        kept_bytes -= size
+        if kept_bytes < 0 or saved_at < now - KEPT_SECONDS:
+            path.unlink(missing_ok=True)
+
+
+def _remove_leftover(path: Path) -> None:
+    """An empty folder, or the draft of a save that was cut short."""
+    if path.is_dir():
+        with suppress(OSError):
+            path.rmdir()
+    elif path.name.startswith("."):
+        path.unlink()

@@ -1,0 +1,49 @@
+"""What the agent needs to know of slurm.conf, as the controller has it."""
+
+import os
+import socket
+from math import inf
+
+from nodewarden.platforms.slurm.commands import Slurm, seconds
+from nodewarden.platforms.slurm.nodes import Node
+
+
+class Configuration:
+    def __init__(self, slurm: Slurm) -> None:
+        lines = (line.partition("=") for line in slurm.run("scontrol", "show", "config").splitlines())
+        self._values = {name.strip(): value.strip() for name, _, value in lines if value.strip() != "(null)"}
+
+    def __getitem__(self, name: str) -> str:
+        """Empty if it is not set."""
+        return self._values.get(name, "")
+
+    @property
+    def has_power_saving(self) -> bool:
+        return bool(self["SuspendProgram"])
+
+    @property
+    def suspend_seconds(self) -> float:
+        """For how long a node may be idle, unless its partition says otherwise."""
+        return self._seconds("SuspendTime") or inf
+
+    @property
+    def job_memory_seconds(self) -> float:
+        """For how long after its end a job can still be seen, and requeued."""
+        age = self._seconds("MinJobAge")
+        return 300.0 if age is None else age or inf
+
+    @property
+    def controller_started_at(self) -> float | None:
+        return self._seconds("BOOT_TIME")
+
+    @property
+    def may_administer(self) -> bool:
+        return os.getuid() == 0 or self["SlurmUser"].endswith(f"({os.getuid()})")
+
+    def is_head_node(self, node: Node) -> bool:
+        controllers = [value for name, value in self._values.items() if name.startswith("SlurmctldHost")]
+        heads = {host.partition("(")[0].partition(".")[0] for host in (*controllers, socket.gethostname())}
+        return not heads.isdisjoint({node.name, node.host.partition(".")[0]})
+
+    def _seconds(self, name: str) -> float | None:
+        return seconds(self[name].partition(" ")[0])
