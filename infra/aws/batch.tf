@@ -120,15 +120,15 @@ locals {
     # RUNNABLE too: that is where a failed attempt sends a job that has retries left.
     batch_jobs = {
       function = "task_failed"
-      pattern = jsonencode({
+      pattern = {
         source      = ["aws.batch"]
         detail-type = ["Batch Job State Change", "Batch Job Queue Blocked"]
         detail      = { status = ["RUNNABLE", "RUNNING", "SUCCEEDED", "FAILED"] }
-      })
+      }
     }
     ecs_tasks = {
       function = "task_failed"
-      pattern = jsonencode({
+      pattern = {
         source      = ["aws.ecs"]
         detail-type = ["ECS Task State Change"]
         detail = {
@@ -136,16 +136,16 @@ locals {
           containerInstanceArn = [{ exists = true }]
           clusterArn           = [for pattern in local.plain_clusters : { prefix = "${local.arn.ecs}:cluster/${split("*", pattern)[0]}" }]
         }
-      })
+      }
     }
     # ECS sends one of these for every task that starts or stops. The sweep finds a registration that this misses.
     ecs_arrivals = {
       function = "node_ready"
-      pattern  = jsonencode(merge(local.ecs_instance_events, { detail = { status = ["ACTIVE"], version = [{ numeric = ["<=", 5] }] } }))
+      pattern  = merge(local.ecs_instance_events, { detail = { status = ["ACTIVE"], version = [{ numeric = ["<=", 5] }] } })
     }
     ecs_departures = {
       function = "node_ready"
-      pattern  = jsonencode(merge(local.ecs_instance_events, { detail = { status = ["DEREGISTERING", "INACTIVE"] } }))
+      pattern  = merge(local.ecs_instance_events, { detail = { status = ["DEREGISTERING", "INACTIVE"] } })
     }
   }
 

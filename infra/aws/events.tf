@@ -21,13 +21,17 @@ locals {
     instance_created = ["nodewarden.instance.requested", "nodewarden.instance.created", "nodewarden.instance.failed"]
   }
 
-  # AWS's own events arrive only on the default bus.
+  # AWS's own events arrive only on the default bus, to which other accounts and regions may forward theirs.
+  own_account = { account = [local.account] }
+  own_region  = merge(local.own_account, { region = [local.region] })
+
   rules = merge(
     {
       for function, types in local.routes :
-      function => { function = function, pattern = jsonencode({ detail-type = types }), bus = aws_cloudwatch_event_bus.this.name }
+      function => { function = function, pattern = { detail-type = types }, bus = aws_cloudwatch_event_bus.this.name }
     },
-    { for name, rule in merge(local.launch_rules, local.batch_rules) : name => merge(rule, { bus = "default" }) },
+    { for name, rule in local.launch_rules : name => merge(rule, { bus = "default", pattern = merge(rule.pattern, local.own_account) }) },
+    { for name, rule in local.batch_rules : name => merge(rule, { bus = "default", pattern = merge(rule.pattern, local.own_region) }) },
   )
 }
 
@@ -42,7 +46,7 @@ resource "aws_cloudwatch_event_rule" "this" {
   name           = "${var.name}-${each.key}"
   description    = "Feeds nodewarden's ${each.value.function} function"
   event_bus_name = each.value.bus
-  event_pattern  = each.value.pattern
+  event_pattern  = jsonencode(each.value.pattern)
   tags           = var.tags
 }
 

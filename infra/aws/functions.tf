@@ -8,6 +8,11 @@ locals {
   }
   functions = merge(local.queued_functions, { reconcile = { timeout_seconds = 120 } })
 
+  variables       = { NODEWARDEN_SETTINGS = local.settings }
+  sweep_variables = merge(local.variables, { NODEWARDEN_SECRETS = jsonencode(var.secrets) })
+  # Lambda measures them as JSON, where each quote and line end takes two bytes.
+  variables_bytes = length(base64encode(jsonencode(local.sweep_variables))) * 3 / 4
+
   package       = coalesce(var.package, "${path.module}/../../dist/lambda.zip")
   package_facts = "${trimsuffix(local.package, ".zip")}.json"
   is_built      = fileexists(local.package) && fileexists(local.package_facts)
@@ -39,10 +44,7 @@ resource "aws_lambda_function" "this" {
   tags             = var.tags
 
   environment {
-    variables = merge(
-      { NODEWARDEN_SETTINGS = local.settings },
-      each.key == "reconcile" ? { NODEWARDEN_SECRETS = jsonencode(var.secrets) } : {},
-    )
+    variables = each.key == "reconcile" ? local.sweep_variables : local.variables
   }
 
   logging_config {
@@ -68,7 +70,7 @@ resource "aws_lambda_function" "this" {
     }
 
     precondition {
-      condition     = length(base64encode("${local.settings}${jsonencode(var.secrets)}")) * 3 / 4 <= 4000
+      condition     = local.variables_bytes <= 4096
       error_message = "Lambda holds 4 KB of settings, and these are longer. Drop comments, or match pools by pattern."
     }
   }

@@ -44,40 +44,40 @@ locals {
     for name, rule in {
       ec2_starts = {
         function = "instance_created"
-        pattern = jsonencode({
+        pattern = {
           source      = ["aws.ec2"]
           detail-type = ["EC2 Instance State-change Notification"]
           detail      = { state = ["pending", "running"] }
-        })
+        }
       }
       # These come only while a trail is logging. They are the only events that show an instance's tags.
       ec2_calls = {
         function = "instance_created"
-        pattern = jsonencode({
+        pattern = {
           source      = ["aws.ec2"]
           detail-type = ["AWS API Call via CloudTrail"]
           detail      = { eventName = ["RunInstances", "CreateFleet"] }
-        })
+        }
       }
       ec2_ends = {
         function = "node_ready"
-        pattern = jsonencode({
+        pattern = {
           source      = ["aws.ec2"]
           detail-type = ["EC2 Instance State-change Notification"]
           detail      = { state = ["stopping", "stopped", "shutting-down", "terminated"] }
-        })
+        }
       }
       ec2_spot = {
         function = "node_ready"
-        pattern  = jsonencode({ source = ["aws.ec2"], detail-type = ["EC2 Spot Instance Interruption Warning"] })
+        pattern  = { source = ["aws.ec2"], detail-type = ["EC2 Spot Instance Interruption Warning"] }
       }
       ec2_health = {
         function = "node_ready"
-        pattern = jsonencode({
+        pattern = {
           source      = ["aws.health"]
           detail-type = ["AWS Health Event"]
           detail      = { service = ["EC2"], eventTypeCategory = ["scheduledChange"] }
-        })
+        }
       }
     } : name => rule if var.launches.events
   }

@@ -187,7 +187,8 @@ run "settings_that_lambda_cannot_hold_are_refused" {
   command = plan
 
   variables {
-    settings = format("# %4000s.", "")
+    # Under 4 KB as text, and over it as JSON.
+    settings = join("", [for number in range(150) : "[pools.\"gpu-${number}-*\"]\n\n\n"])
   }
 
   expect_failures = [aws_lambda_function.this]
