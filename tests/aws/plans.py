@@ -1,6 +1,7 @@
 """What infra/aws would create, from a real `terraform plan` against moto."""
 
 import json
+from functools import cache
 from hashlib import sha256
 from os import environ
 from pathlib import Path
@@ -14,6 +15,23 @@ from tests.peers.terraform import Terraform
 
 NAME = "nw-00000000"
 _INPUTS = {"name": NAME, "agent_pools": ["hpc", "other"], "package": "../aws/tests/stand-in.zip"}
+
+ROLE = "arn:aws:iam::123456789012:role/worker"
+PLAIN_ECS = {"clusters": ["AWSBatch-*", "render-*", "*-gpu"], "ssm": False, "owner_tag": 'a "team" <&>'}
+_RETRYING = {"retry_creates": True, "instance_roles": [ROLE], "settle_seconds": 60}
+
+# The modes and the inputs of each. Most of a plan's cost is the provider's start, so one plan has them all.
+_VARIANTS = {
+    "default": (MODES, {}),
+    "batch": (MODES, {"aws_batch": {"change_batch_clusters": True}}),
+    "plain_ecs": (["repair"], {"aws_batch": PLAIN_ECS}),
+    "retrying": (["quarantine", "repair"], {"launches": _RETRYING}),
+}
+_MODULES = {
+    f"{variant}_{mode}": {"source": "../aws", "mode": mode, **_INPUTS, **inputs}
+    for variant, (modes, inputs) in _VARIANTS.items()
+    for mode in modes
+}
 
 
 def provider():
@@ -52,25 +70,29 @@ class Plan:
         return json.loads(policies[who]["policy"])["Statement"]
 
 
-def planned(mode, **inputs):
-    """Needs the `moto` fixture. All modes are planned at once, and kept until the module changes."""
-    inputs = _INPUTS | inputs
+def planned(mode, variant="default"):
+    """Needs the `moto` fixture."""
+    return Plan(_plans()[f"module.{variant}_{mode}"])
+
+
+@cache
+def _plans():
+    """Kept until the module changes."""
     sources = [path.read_text() for path in sorted((ROOT / "infra/aws").glob("*.tf"))]
-    path = PEERS / "aws-plans" / f"{sha256(repr([sources, inputs]).encode()).hexdigest()}.json"
+    path = PEERS / "aws-plans" / f"{sha256(repr([sources, _MODULES]).encode()).hexdigest()}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            path.write_text(json.dumps(_plan(inputs)))
-    return Plan(json.loads(path.read_text())[f"module.{mode}"])
+            path.write_text(json.dumps(_plan()))
+    return json.loads(path.read_text())
 
 
-def _plan(inputs):
+def _plan():
     with TemporaryDirectory() as folder:
-        terraform = Terraform(Path(folder))
-        modules = {mode: {"source": "../aws", "mode": mode, **inputs} for mode in MODES}
+        terraform = Terraform(Path(folder), trusted=["aws"])
         (terraform.infra / "root").mkdir()
         (terraform.infra / "root/main.tf.json").write_text(
-            json.dumps({"provider": provider(), "module": modules})
+            json.dumps({"provider": provider(), "module": _MODULES})
         )
         terraform.init("root")
         terraform.run("root", "plan", "-input=false", "-no-color", "-out=plan")

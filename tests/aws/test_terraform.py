@@ -26,19 +26,24 @@ def plan(moto):
 
 
 def test_the_module_passes_its_own_tests_and_the_linters(tmp_path):
-    terraform = Terraform(tmp_path)
+    terraform = Terraform(tmp_path, trusted=["aws"])
     terraform.run("aws", "fmt", "-check", "-diff", "-recursive")
     terraform.run("aws", "--recursive", "--no-color", program="tflint")
     terraform.init("aws")
     assert " 0 failed" in terraform.run("aws", "test", "-no-color")
 
 
-def test_the_basic_example_validates_before_any_zip_is_built_and_its_plan_says_how_to_build_one(
+def test_the_provider_has_a_version_that_the_module_accepts(tmp_path):
+    Terraform(tmp_path).init("aws/examples/basic")
+    assert "hashicorp/aws" in (tmp_path / "infra/aws/examples/basic/.terraform.lock.hcl").read_text()
+
+
+def test_the_basic_example_is_valid_before_any_zip_is_built_and_its_plan_says_how_to_build_one(
     tmp_path, moto
 ):
-    terraform, example = Terraform(tmp_path), "aws/examples/basic"
+    """A plan validates first, and reaches a precondition only then."""
+    terraform, example = Terraform(tmp_path, trusted=["aws"]), "aws/examples/basic"
     terraform.init(example)
-    terraform.run(example, "validate", "-no-color")
     (terraform.infra / example / "provider.tf.json").write_text(json.dumps({"provider": provider()}))
     assert "`make package`" in " ".join(terraform.run(example, "plan", "-no-color", status=1).split())
 

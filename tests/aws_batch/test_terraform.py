@@ -4,10 +4,11 @@ import json
 from uuid import uuid4
 
 import pytest
+from moto.events.models import EventPattern
 
 from nodewarden.core.policy import MODES
 from nodewarden.settings import read_settings
-from tests.aws.plans import planned
+from tests.aws.plans import PLAIN_ECS, planned
 from tests.aws.rights import allows
 from tests.aws.stack import client, take_all
 from tests.aws_batch import payloads
@@ -16,10 +17,8 @@ from tests.aws_batch.payloads import attempt, host, instance_event, job, job_eve
 from tests.aws_batch.site import Site
 from tests.scene import EPOCH, MINUTE
 
-pytestmark = [pytest.mark.usefixtures("moto"), pytest.mark.xdist_group("aws_batch_plans")]
+pytestmark = [pytest.mark.usefixtures("moto"), pytest.mark.xdist_group("aws-plans")]
 
-OPTED_IN = {"change_batch_clusters": True}
-PLAIN_TOO = {"clusters": ["AWSBatch-*", "render-*", "*-gpu"], "ssm": False, "owner_tag": 'a "team" <&>'}
 INSTANCE = f"arn:aws:ec2:{REGION}:{ACCOUNT}:instance/i-1"
 TAGGED = {f"aws:ResourceTag/{TAG}": "any"}
 INSTANCE_CHANGES = "ec2:TerminateInstances", "ssm:SendCommand"
@@ -48,7 +47,7 @@ def calls_of_a_bad_day(account, mode):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_each_mode_has_the_rights_that_it_uses_and_no_right_to_change_more(account, mode):
-    plan, calls = planned(mode, aws_batch=OPTED_IN), calls_of_a_bad_day(account, mode)
+    plan, calls = planned(mode, "batch"), calls_of_a_bad_day(account, mode)
     assert [call for call in calls if not allows(plan, *call)] == []
     used = {action for _, action, _, _ in calls if action.endswith(CHANGES)}
     assert len(used) == {"observe": 0, "quarantine": 2, "repair": 3}[mode]
@@ -59,7 +58,7 @@ def test_each_mode_has_the_rights_that_it_uses_and_no_right_to_change_more(accou
 
 
 def test_only_tagged_instances_may_be_terminated_or_commanded():
-    plan = planned("repair", aws_batch=OPTED_IN)
+    plan = planned("repair", "batch")
     for action in INSTANCE_CHANGES:
         assert allows(plan, "act", action, INSTANCE, TAGGED)
         assert not allows(plan, "act", action, INSTANCE, {})
@@ -67,7 +66,7 @@ def test_only_tagged_instances_may_be_terminated_or_commanded():
 
 
 def test_without_the_opt_in_there_is_no_right_to_change_what_is_batchs():
-    plan = planned("repair", aws_batch=PLAIN_TOO)
+    plan = planned("repair", "plain_ecs")
     assert [may_drain(plan, name) for name in ("render-1", "AWSBatch-x", "AWSBatch-gpu")] == [
         True,
         False,
@@ -80,8 +79,8 @@ def test_without_the_opt_in_there_is_no_right_to_change_what_is_batchs():
 
 
 def test_the_input_reaches_the_settings():
-    table = read_settings(planned("repair", aws_batch=PLAIN_TOO).settings, "the plan").aws_batch
-    assert {name: getattr(table, name) for name in PLAIN_TOO} == PLAIN_TOO
+    table = read_settings(planned("repair", "plain_ecs").settings, "the plan").aws_batch
+    assert {name: getattr(table, name) for name in PLAIN_ECS} == PLAIN_ECS
     assert not table.change_batch_clusters
 
 
@@ -115,10 +114,25 @@ def test_the_rules_pass_what_the_readers_use_and_hold_back_the_noise():
         "placement": instance_event(EPOCH, host("n"), "i-1", version=800),
         "deregistered": instance_event(EPOCH, host("n"), "i-1", version=801, status="INACTIVE"),
     }
-    assert functions_for(planned("observe", aws_batch=PLAIN_TOO), events) == {
+    assert functions_for(planned("repair", "plain_ecs"), events) == {
         "retried": "task_failed",
         "task": "task_failed",
         "registered": "node_ready",
         "deregistered": "node_ready",
     }
-    assert "ecs_tasks" not in planned("observe", aws_batch=OPTED_IN).rules
+    assert "ecs_tasks" not in planned("observe", "batch").rules
+
+
+@pytest.mark.parametrize("origin", [{"account": "999999999999"}, {"region": "eu-west-1"}])
+def test_what_is_forwarded_from_elsewhere_is_not_taken_for_news_of_our_clusters(origin):
+    failed = attempt(host("n", "render-1"), EPOCH, EPOCH + 1, 1)
+    patterns = [
+        EventPattern(None, pattern) for _, pattern, _ in planned("repair", "plain_ecs").rules.values()
+    ]
+    for event in (
+        job_event(EPOCH, "j", "FAILED", [failed]),
+        task_event(failed),
+        instance_event(EPOCH, host("n"), "i-1"),
+    ):
+        own = event | {"account": ACCOUNT, "region": REGION}
+        assert [sum(each.matches_event(e) for each in patterns) for e in (own, own | origin)] == [1, 0]

@@ -9,19 +9,18 @@ from benchmarks.launches.ec2 import FakeEc2
 from benchmarks.launches.world import Faults, World
 from nodewarden.launches import Launcher
 from nodewarden.settings import read_settings
-from tests.aws.plans import NAME, planned
+from tests.aws.plans import NAME, ROLE, planned
 from tests.aws.rights import allows, recording, refused
 from tests.aws.stack import ACCOUNT, REGION, Functions, create_stack
 from tests.launches import payloads as p
 
-pytestmark = [pytest.mark.usefixtures("moto"), pytest.mark.xdist_group("launches-aws")]
+pytestmark = [pytest.mark.usefixtures("moto"), pytest.mark.xdist_group("aws-plans")]
 
-ROLE = f"arn:aws:iam::{ACCOUNT}:role/worker"
 INSTANCE = f"arn:aws:ec2:{REGION}:{ACCOUNT}:instance/i-1"
 
 
 def plan(mode):
-    return planned(mode, launches={"retry_creates": True, "instance_roles": [ROLE], "settle_seconds": 60})
+    return planned(mode, "retrying")
 
 
 def test_the_functions_adopt_retry_and_delete_with_the_rights_that_they_are_given(rig_of, monkeypatch):
@@ -84,12 +83,13 @@ def test_only_instances_with_the_deployment_s_tag_can_be_made_or_terminated():
         (p.state_change("terminated"), ["node_ready"]),
         (p.spot_notice(), ["node_ready"]),
         (p.health(), ["node_ready"]),
+        (p.run_instances({}, "i-1") | {"account": "999999999999"}, []),
         (p.trail("CreateTags", {}, None), []),
         (p.aws("EC2 Instance Rebalance Recommendation", {"instance-id": "i-1"}), []),
     ],
 )
 def test_each_event_reaches_one_function(payload, functions):
-    rules = (rule for bus, *rule in plan("observe").rules.values() if bus == "default")
+    rules = (rule for bus, *rule in planned("observe").rules.values() if bus == "default")
     assert [to for pattern, to in rules if EventPattern(None, pattern).matches_event(payload)] == functions
 
 

@@ -10,17 +10,22 @@ _PACKAGES = "terraform", "tflint", *(f"terraform-provider-{name}" for name in ("
 
 
 class Terraform:
-    """Works on a copy of infra/, so that no lock file or state is left in the checkout."""
+    """Works on a copy of infra/, so that no lock file or state is left in the checkout.
 
-    def __init__(self, folder):
+    Each command hashes its providers, and AWS's has over a gigabyte. Those that are `trusted` are spared
+    that, and with it the check of their version.
+    """
+
+    def __init__(self, folder, trusted=()):
         self.home = from_conda("terraform", *_PACKAGES)
         self.infra = folder / "infra"
         shutil.copytree(
             ROOT / "infra", self.infra, ignore=shutil.ignore_patterns(".terraform*", "*.tfstate*")
         )
-        (folder / "terraformrc").touch()
+        (folder / "terraformrc").write_text(self._overrides(trusted) if trusted else "")
         self.environment = os.environ | {
             "CHECKPOINT_DISABLE": "1",
+            "GOGC": "400",  # or most of the time goes on collecting the providers' schemas
             "TF_IN_AUTOMATION": "1",
             "TF_CLI_CONFIG_FILE": str(folder / "terraformrc"),
         }
@@ -40,3 +45,8 @@ class Terraform:
         )
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + (done.stderr if status else "")
+
+    def _overrides(self, names):
+        folders = {name: next(self.home.glob(f"plugins/*/hashicorp/{name}/*/*")) for name in names}
+        lines = "".join(f'"hashicorp/{name}" = "{folder}"\n' for name, folder in folders.items())
+        return f"provider_installation {{\ndev_overrides {{\n{lines}}}\n}}\n"
