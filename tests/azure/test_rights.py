@@ -1,10 +1,8 @@
 """Every call that the code makes is granted by the roles of that mode, and little else is."""
 
 import json
-import os
 import time
 from base64 import b64encode
-from unittest.mock import patch
 
 import pytest
 
@@ -19,6 +17,7 @@ from tests.azure.plans import PRINCIPALS, plan
 from tests.azure.rights import Rights, needs_of
 from tests.azure.stack import azure_stack
 from tests.in_process import nodewarden, report
+from tests.scene import checks
 
 
 def keep_evidence(archive):
@@ -29,8 +28,10 @@ def keep_evidence(archive):
 
 def run_the_functions(stack):
     """In a pool with an agent and in one without, with an unreadable event and a record that has expired."""
-    for pool in ("hpc", "unserved"):
-        stack.deliver("task_failed", [e | {"data": e["data"] | {"pool": pool}} for e in bad_node_events()])
+    stack.deliver("task_failed", bad_node_events())
+    for node, result in (("good", "pass"), ("bad", "fail")):
+        data = {"pool": "unserved", "node": node, "checks": checks(result)}
+        stack.deliver("node_ready", cloud_event("node.ready", time.time(), data))
     stack.deliver("node_ready", {"type": "nodewarden.node.ready"})
     cloud = stack.cloud("functions")
     Notes(cloud.store, Listed, "old").put("note", Listed("a"), 0)
@@ -73,8 +74,7 @@ def test_an_operator_has_the_rights_that_the_commands_use(stack, tmp_path):
     events = bad_node_events()
     stack.deliver("node_ready", events[0])
     stack.sweep()
-    with patch.dict(os.environ, PATH=""):  # or it would ask whatever Slurm this machine has
-        nodewarden("doctor", "--config", config)
+    nodewarden("doctor", "--config", config)
     stack.deliver("task_failed", events)
     trouble = {"pool": "hpc", "subject": "quota", "message": "no cores are left"}
     stack.deliver("node_ready", cloud_event("pool.trouble", time.time(), trouble))

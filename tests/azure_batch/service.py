@@ -185,7 +185,7 @@ class FakeBatch:
             case "GET", []:
                 return self._one(call, "tasks", wire.task(task))
             case "GET", ["subtasksinfo"]:
-                self._need("maxresults" not in call.query, "subtasks have no pages")
+                self._need("maxresults" not in call.query, "subtasks take no maxresults")
                 return self._list(call, "subtasks", ({"nodeInfo": wire.place(task, n)} for n in task.others))
             case "GET" | "HEAD", ["files", name]:
                 if task.state == "active":
@@ -242,16 +242,20 @@ class FakeBatch:
             return self._need(False, str(error))
         if as_json and only:
             items, as_json = map(as_json, items), None
-        key = (lambda item: item.id) if as_json else lambda item: item.get("id") or item.get("nodeId") or "-"
+        key = (lambda item: item.id) if as_json else _key
         after, limit = call.query.get("$skiptoken", ""), min(limit, self.page_size)
         found = sorted((item for item in items if key(item) > after and holds(item)), key=key)
         page = [self._selected(call, listing, as_json(item) if as_json else item) for item in found[:limit]]
         self.items_sent += len(page)
         answer = {"value": page}
-        if len(found) > limit and listing != "subtasks":
+        if len(found) > limit:
             query = urlencode(call.query | {"$skiptoken": key(found[limit - 1])}, quote_via=quote)
             answer["odata.nextLink"] = f"https://{call.headers['Host']}{call.path}?{query}"
         return json_reply(200, answer)
+
+
+def _key(item):
+    return item.get("id") or item.get("nodeInfo", item)["nodeId"]
 
 
 def _candidates(job, only):

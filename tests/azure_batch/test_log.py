@@ -9,7 +9,7 @@ from nodewarden.sources.events import BadEvent
 from nodewarden.sources.native.reader import Ignored
 from tests.azure_batch.lab import nodes
 from tests.azure_batch.wire import envelope
-from tests.command import nodewarden
+from tests.in_process import nodewarden
 from tests.scene import EPOCH
 
 TIMES = {"startTime": "2026-03-01T23:58:00.250Z", "endTime": "2026-03-01 23:59:00.500"}

@@ -229,6 +229,7 @@ def test_a_run_that_stops_without_a_word_does_not_stay_a_witness(lab, stop, reas
 
 
 def test_a_multi_instance_task_is_told_with_all_of_its_nodes(lab):
+    lab.batch.page_size = 1
     pool = lab.account.add_pool("hpc", 3)
     job = lab.account.add_job("solve", pool, 0, lambda *_: Ending(4, 1), metadata={"Owner": "ada"})
     lab.account.add_task(job, "mpi", width=3)

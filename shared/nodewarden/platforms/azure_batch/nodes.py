@@ -113,10 +113,8 @@ class Roster:
     def _is_due(self, seen: Seen, fault: Fault, now: float) -> bool:
         """A quarantine is renewed only for a failure that has been reported since it began."""
         repeat = min(_REPEAT_SECONDS, self._site.policy.quarantine_seconds / 2)
-        return (seen.fault, seen.fault_since) != (
-            fault.name,
-            fault.since,
-        ) or now >= seen.fault_told_at + repeat
+        is_new = (seen.fault, seen.fault_since) != (fault.name, fault.since)
+        return is_new or now >= seen.fault_told_at + repeat
 
     def _events(self, change: Change) -> list[Document]:
         site, now, events = self._site, self._site.clock(), []

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nodewarden.core.durations import HOUR, MINUTE
 from nodewarden.core.text import counted
 from nodewarden.platforms.adapter import Deliver
-from nodewarden.platforms.azure_batch import drains, sizing, witnesses
+from nodewarden.platforms.azure_batch import drains, refills, resizes, witnesses
 from nodewarden.platforms.azure_batch.health import usual_times
 from nodewarden.platforms.azure_batch.jobs import OVERLAP_SECONDS, JobReader
 from nodewarden.platforms.azure_batch.memory import AccountNote, Claim, PoolNote
@@ -122,7 +122,7 @@ class Poll:
 
     def _review_size(self, site: Site, pool: Pool, claims: Sequence[Claim]) -> None:
         owed, note = site.refills.get(site.id), self._notes[site.id]
-        found = list(sizing.troubles(site, pool, note, owed))
+        found = [*resizes.troubles(site, pool, note), *refills.troubles(site, owed)]
         if stranded := sum(claim.is_stranded for claim in claims):
             message = (
                 f"It counts {counted(stranded, 'node')} out of service, still billed. See pause_autoscale."
@@ -134,9 +134,9 @@ class Poll:
             self._deliver(events)
             self._save(note := replace(note, troubles=told))
         if owed:
-            sizing.refill(site, owed)
+            refills.refill(site, owed)
         else:
-            sizing.retry_resize(site, pool, note, self._save)
+            resizes.retry_resize(site, pool, note, self._save)
 
     def _forget(self, site: Site) -> None:
         if site.pool() is not None:

@@ -2,7 +2,7 @@
 
 from nodewarden.core.actions import NodeAction, Reboot, Replace
 from nodewarden.core.durations import MINUTE
-from nodewarden.platforms.azure_batch import sizing
+from nodewarden.platforms.azure_batch import refills
 from nodewarden.platforms.azure_batch.drains import amend, claim_on
 from nodewarden.platforms.azure_batch.evidence import save_node
 from nodewarden.platforms.azure_batch.memory import Claim
@@ -92,7 +92,7 @@ def _save(site: Site, node: Node, claim: Claim, action: NodeAction) -> None:
 
 def _remove(site: Site, pool: Pool, node: Node) -> None:
     if not pool.enable_auto_scale:
-        sizing.expect_removal(site, pool, node)
+        refills.expect_removal(site, pool, node)
     option = "requeue" if node.state in ("unusable", "unknown") else "taskcompletion"
     body: dict[str, object] = {
         "nodeList": [node.id],
@@ -107,5 +107,5 @@ def _pause_autoscale(site: Site, claim: Claim, pool: Pool, refusal: BatchError) 
         amend(site, claim.node, is_stranded=True)
         raise ActionRefused(f"Batch does not remove a node while its pool autoscales ({refusal.code})")
     amend(site, claim.node, autoscale_pauses=claim.autoscale_pauses + 1)
-    sizing.pause_autoscale(site, pool)
+    refills.pause_autoscale(site, pool)
     return False

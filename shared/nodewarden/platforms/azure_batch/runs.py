@@ -71,7 +71,7 @@ class Runs:
         if task.multi_instance_settings.number_of_instances < 2:
             return ()
         where = path("jobs", self._note.id, "tasks", task.id, "subtasksinfo")
-        subtasks = self._site.service.unpaged(Subtask, where)
+        subtasks = self._site.service.every(Subtask, where, limit=0)
         return tuple(filter(None, (subtask.node_info.node_id for subtask in subtasks)))
 
     def _stderr(self, task: Task) -> str:

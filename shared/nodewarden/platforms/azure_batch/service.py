@@ -77,21 +77,18 @@ class Service:
     def page(
         self, kind: type[R], where: str, only: str = "", limit: int = PAGE_SIZE, link: str = ""
     ) -> Page[R]:
-        query = {"$select": _fields(kind), "$filter": only, "maxresults": str(limit)}
+        """`limit` is zero for a listing that takes none."""
+        query = {"$select": _fields(kind), "$filter": only, "maxresults": str(limit or "")}
         # Only the link's query is taken, so that the token goes to no other host.
         query |= parse_qsl(urlsplit(link).query)
-        return self._page(kind, self._send("GET", where, query))
+        return self._decoded(Page[kind], self._send("GET", where, query))  # type: ignore[valid-type]
 
-    def every(self, kind: type[R], where: str, only: str = "") -> Iterator[R]:
-        page = self.page(kind, where, only)
+    def every(self, kind: type[R], where: str, only: str = "", limit: int = PAGE_SIZE) -> Iterator[R]:
+        page = self.page(kind, where, only, limit)
         yield from page.value
         while page.next_link:  # an empty page may have one too
-            page = self.page(kind, where, only, link=page.next_link)
+            page = self.page(kind, where, only, limit, page.next_link)
             yield from page.value
-
-    def unpaged(self, kind: type[R], where: str) -> list[R]:
-        answer = self._send("GET", where, {"$select": _fields(kind)})
-        return self._page(kind, answer).value
 
     def tail(self, where: str, most: int) -> str:
         """The end of a file on a node."""
@@ -162,9 +159,6 @@ class Service:
         status = answer.status_code if answer else 0
         what = f"Batch account {self.account} answered {method} {where} with {status} {code}".rstrip()
         return BatchError(f"{what}: {cause}", status, code)
-
-    def _page(self, kind: type[R], answer: "HttpResponse") -> Page[R]:
-        return self._decoded(Page[kind], answer)  # type: ignore[valid-type]
 
     def _decoded(self, kind: type[T], answer: "HttpResponse") -> T:
         try:
