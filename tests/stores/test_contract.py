@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
+from random import Random
 
 import pytest
 
@@ -9,7 +10,7 @@ from nodewarden.core.pool import Listed
 from nodewarden.core.schedule import Sweeps
 from nodewarden.stores import keys
 from nodewarden.stores.ledger import Ledger
-from nodewarden.stores.records import Note, encode
+from nodewarden.stores.records import MAX_RECORD_BYTES, Note, encode
 from nodewarden.stores.store import Conflict, Stored, StoreError
 
 KEY = ("part", "row")
@@ -71,9 +72,17 @@ def test_any_name_makes_a_key_of_its_own(store):
         assert Ledger(store).all(keys.victims(name, name), Listed, keys.part(name)) == [Listed(name)]
 
 
+def test_the_largest_record_is_kept_whole_and_leaves_nothing_behind_when_it_shrinks(store):
+    largest = Note(Random(0).randbytes(MAX_RECORD_BYTES - 30))
+    version = store.put(KEY, largest, None, inf)
+    assert store.get(KEY).record == largest == store.page(KEY[0], "", 1)[0].record
+    store.put(KEY, Note(b"small"), version, inf)
+    assert store.get(KEY).record == Note(b"small")
+
+
 def test_a_record_that_one_store_could_not_hold_is_written_to_none():
     with pytest.raises(StoreError, match="too large"):
-        encode(Note(bytes(70_000)))
+        encode(Note(bytes(MAX_RECORD_BYTES)))
 
 
 def test_a_purge_takes_what_has_expired_and_not_what_was_renewed(store):

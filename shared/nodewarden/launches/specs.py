@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from nodewarden.clouds.driver import BadRequest, Spec
 
-_KEPT_BYTES = 24_000  # a record holds 60,000, with its verdicts
+_KEPT_BYTES = 24_000  # far below the limit of a record, which holds its verdicts too
 _SECRET_FIELDS = re.compile(rb'(?i)"(\w*password|protectedSettings|rawKey|rsaEncryptedKey)":')
 
 

@@ -1,4 +1,4 @@
-"""The kinds of value that events hold, and their limits. The limits keep every record under 64 KB."""
+"""The kinds of value that events hold, and their limits. The limits keep every record storable."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime

@@ -19,7 +19,7 @@ from nodewarden.core.tasks import Task, Victim
 from nodewarden.stores.store import StoreError
 
 FORMAT = 1
-MAX_RECORD_BYTES = 60_000  # Azure Tables holds 64 KiB in a property
+MAX_RECORD_BYTES = 120_000  # what Azure Tables holds in two properties
 
 
 class Unprinted(msgspec.Struct, frozen=True, tag="unprinted"):

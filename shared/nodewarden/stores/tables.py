@@ -23,6 +23,7 @@ from nodewarden.stores.records import Note, decode, encode
 from nodewarden.stores.store import Conflict, Key, Stored, StoreError, Version
 
 _PAGE_ROWS = 1000  # the service's limit
+_PROPERTY_BYTES = 60_000  # the service's limit is 64 KiB
 
 _PURGE: Key = ("time", "purge")
 _PURGE_ROWS = 1000
@@ -61,7 +62,7 @@ class TableStore:
 
     def put(self, key: Key, record: object, expected: Version | None, expires_at: float) -> Version:
         stamp = token_hex(8)
-        entity: dict[str, Any] = {"PartitionKey": key[0], "RowKey": key[1], "Data": encode(record)}
+        entity: dict[str, Any] = {"PartitionKey": key[0], "RowKey": key[1], **_properties(encode(record))}
         entity |= {"Stamp": stamp} | ({"ExpiresAt": float(expires_at)} if isfinite(expires_at) else {})
         if expected is None:
             write = partial(self._table.create_entity, entity, response_preference="return-no-content")
@@ -169,7 +170,12 @@ def _version(entity: TableEntity) -> str:
     return str(entity.metadata["etag"])
 
 
+def _properties(data: bytes) -> dict[str, bytes]:
+    first, more = data[:_PROPERTY_BYTES], data[_PROPERTY_BYTES:]
+    return {"Data": first, "More": more} if more else {"Data": first}
+
+
 def _stored(entity: TableEntity) -> Stored:
     if not isinstance(data := entity.get("Data"), bytes):
         raise StoreError(f"row {entity['RowKey']} of {entity['PartitionKey']} was not written by nodewarden")
-    return Stored(entity["RowKey"], decode(data), _version(entity))
+    return Stored(entity["RowKey"], decode(data + entity.get("More", b"")), _version(entity))
