@@ -3,6 +3,7 @@
 import re
 
 from benchmarks.storm import CountingStore, storm
+from nodewarden.stores import keys
 from nodewarden.stores.records import MAX_RECORD_BYTES, decode, encode
 from tests.scene import DAY, Scene, burn, dump, event, names, quarantined, ready, run, siblings
 
@@ -73,6 +74,47 @@ def test_records_stay_within_the_limits_of_cloud_stores_whatever_they_are_told()
         assert len(encode(record)) < MAX_RECORD_BYTES
         assert decode(encode(record)) == record
         assert all(re.fullmatch(r"[!-~]{1,512}", part) and not re.search(r"[/\\#?]", part) for part in key)
+
+
+def test_a_node_with_every_field_at_its_limit_can_still_be_stored_and_judged():
+    def text(seed, size):
+        return f"{seed} ".ljust(size, "x")
+
+    def checks(result):
+        findings = [{"name": text(n, 99), "result": "fail", "detail": "no é " * 999} for n in range(20)]
+        commands = [f"{n} " + "no é " * 999 for n in range(20)]
+        script = {
+            "name": text(0, 99),
+            "exit_status": 1,
+            "output": "a b\n" * 9999,
+            "failed_commands": commands,
+        }
+        return {"result": result, "checks": findings, "scripts": [script]}
+
+    pool, name, scene = text("pool", 200), text("node", 200), Scene()
+    labels = {text(n, 99): text(n, 99) for n in range(20)}
+    scene.send(ready(names(9), pool=pool))
+    for number, result in enumerate(["unknown"] * 7 + ["pass", "fail", "unknown"]):
+        node = {"name": name, "instance": text(min(number, 7), 512)}
+        facts = {"pool": pool, "instance": node["instance"], "labels": labels, "checks": checks(result)}
+        scene.send(ready([name], number, **facts))
+    facts = {key: text(key, 99) for key in ("workload", "owner", "resources")} | {"pool": pool}
+    failure = {"message": "no é " * 999, "exit_code": -(2**31), **facts}
+    scene.play(
+        siblings(names(9), 20, **facts),
+        *(run(text(f"long{n}", 200), node, 20 + n, 200 + n, True, **failure) for n in range(40)),
+        *(run(text(f"short{n}", 200), node, 100 + 2 * n, 1, True, **failure) for n in range(40)),
+    )
+    record = dump(scene.store)[keys.node(pool, name)]
+    assert record.state == "quarantined"
+    assert 60_000 < len(encode(record)) < MAX_RECORD_BYTES
+
+
+def test_a_success_is_written_to_its_node_alone():
+    scene, (start, end) = Scene(CountingStore()), run("task", "n0", 0, 30)
+    before = scene.send([start]).store.writes.copy()
+    written = scene.send([end]).store.writes - before
+    assert [partition for partition, _ in written if partition != "time"] == ["node|hpc|n0"]
 
 
 def test_the_state_of_a_pool_that_has_gone_quiet_is_let_go():

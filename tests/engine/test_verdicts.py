@@ -45,8 +45,8 @@ def test_the_verdict_reads_as_a_sentence():
     rerun(scene, "n1", fails=False)
     scene.wait(10)
     assert scene.reports.decisions()[-1].why == (
-        "n0 failed 6 tasks of 1 owner within 2 s each; 11 siblings on 9 other nodes ran for at least 10 s;"
-        " 2 reruns survived elsewhere. It will be tried again in 8 h."
+        "n0 failed 6 tasks of 1 owner within 2 s each; 11 siblings on 9 other nodes"
+        " succeeded or ran for at least 10 s; 2 reruns survived elsewhere. It will be tried again in 8 h."
     )
 
 
@@ -105,6 +105,18 @@ def test_it_works_with_nothing_but_the_required_fields():
     failures = [event("task.failed", 10 + n, task=f"bad{n}", nodes=["n0"]) for n in range(8)]
     successes = [event("task.succeeded", 15 + n, task=f"ok{n}", nodes=[f"n{n}"]) for n in range(1, 10)]
     assert Scene(reruns=False).play(failures, successes).wait(120).state("n0") == "quarantined"
+
+
+def test_a_sibling_that_succeeded_is_a_witness_at_once_however_long_the_failures_took():
+    slow_deaths = (run(f"t{n}", "n0", 10 + n, 600 + 5 * n, fails=True) for n in range(6))
+    scene = pool().play(siblings(names(10)[1:], 12, 300), *slow_deaths)
+    assert scene.drains == ["n0"]
+    assert "9 siblings on 9 other nodes succeeded." in scene.reports.decisions()[0].why
+
+
+def test_deaths_on_three_nodes_are_no_storm_when_a_sibling_has_just_succeeded_among_them():
+    deaths = (run(f"t{n}", f"n{n % 3}", 10 + n, 20, fails=True) for n in range(6))
+    assert pool().play(run("short", "n9", 12, 3), *deaths).reports.incidents() == []
 
 
 def test_a_node_that_fails_one_owner_only_is_caught():

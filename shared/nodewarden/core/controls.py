@@ -69,6 +69,11 @@ def outlived(attempt: Attempt, failure: Attempt, heard_until: float) -> float:
     return min(1.0, max(0.0, lead / (seconds + 1)))
 
 
+def undecided_after(failure: Attempt, heard_until: float) -> float:
+    """What started later than this, and has not ended, has yet to outlive `failure`."""
+    return -inf if failure.seconds is None else heard_until - 2 * failure.seconds - 2
+
+
 def died_alike(attempt: Attempt, failure: Attempt) -> float:
     """From 0 to 1. A death long after the point at which `failure` died is less likely the same one."""
     if attempt.outcome != "failed":

@@ -3,6 +3,9 @@
 A sample keeps the attempts with the lowest draws. A draw is a hash, so the sample does not depend on
 the order of arrival, and it soon stops changing however large the array: there is no hot key.
 The node comes first in the draw, so a node that eats the queue cannot crowd out the others.
+
+Most tasks succeed, and a sample is not written again for that. It goes on showing the attempt as running,
+which in time says as much. Whoever needs to know sooner finds the success in the node's record.
 """
 
 from collections.abc import Iterable
@@ -46,9 +49,11 @@ def as_control(attempt: Attempt, node: str) -> Control:
     # A CRC alone is linear, so similar names would keep their order. The multiplication scatters them.
     node_draw = crc32(f"{node}/{minute_of(attempt.at)}".encode()) * 2654435761 % 2**32 >> 1
     task_draw = crc32(f"{attempt.task}/{attempt.number}".encode()) * 2654435761 % 2**32
-    return Control(
-        node_draw << 32 | task_draw, node, replace(attempt, message="") if attempt.message else attempt
-    )
+    if attempt.outcome == "succeeded" and attempt.started is not None:
+        attempt = replace(attempt, outcome="running", ended=None, exit_code=None, message="")
+    elif attempt.message:
+        attempt = replace(attempt, message="")
+    return Control(node_draw << 32 | task_draw, node, attempt)
 
 
 def with_controls(sample: Sample, offered: Iterable[Control], size: int) -> Sample:

@@ -12,6 +12,11 @@ _STORM_NODES = 3
 _OUTAGE_OWNERS = 3
 
 
+def may_be_everywhere(controls: Iterable[Control]) -> bool:
+    """Whether these have failed on enough nodes to be a storm or an outage."""
+    return len({control.node for control in controls if control.attempt.outcome == "failed"}) >= _STORM_NODES
+
+
 def is_storm(controls: Iterable[Control], failure: Attempt, heard_until: float) -> bool:
     """Whether these tasks have been dying like `failure` on every node that ran them."""
     return (

@@ -87,7 +87,9 @@ def _what_lived(evidence: Evidence) -> str:
     if not evidence.witnesses:
         unexplained = any(not failure.explained for failure in evidence.failures)
         return "no sibling has yet shown how they fare on other nodes" if unexplained else ""
-    fate = f"ran for at least {spoken(evidence.witness_seconds)}" if evidence.witness_seconds else "succeeded"
+    fate = "succeeded"
+    if evidence.witness_seconds:
+        fate += f" or ran for at least {spoken(evidence.witness_seconds)}"
     return (
         f"{counted(evidence.witnesses, 'sibling')} on {counted(evidence.witness_nodes, 'other node')} {fate}"
     )

@@ -10,6 +10,7 @@ from nodewarden.core.samples import Control, Level, Sample, minute_of, subjects
 from nodewarden.core.strikes import Strike, weigh
 from nodewarden.core.tasks import Task
 from nodewarden.engine.invocation import Invocation
+from nodewarden.engine.successes import Successes
 from nodewarden.stores import keys
 
 _MINUTES_AFTER = 5  # a sibling that starts during the hold is a control
@@ -27,11 +28,14 @@ class Cases:
 
     def gather(self, node: Node, failures: Sequence[Attempt]) -> Case:
         call, ledger = self.call, self.call.ledger
-        began = flood_began(node, failures)
+        began, successes = flood_began(node, failures), Successes(call, node.pool)
         controls = {
             failure.key: {
-                level: self._nearest(node, level, subject, failure.at)
-                or (self._nearest(node, level, subject, began) if began else [])
+                level: successes.added_to(
+                    self._nearest(node, level, subject, failure.at)
+                    or (self._nearest(node, level, subject, began) if began else []),
+                    failure,
+                )
                 for level, subject in subjects(failure)
             }
             for failure in failures

@@ -15,9 +15,10 @@ from nodewarden.core.judge import Verdict
 from nodewarden.core.node import Node
 from nodewarden.core.pool import HEARTBEAT_MISSED_SECONDS, Listed, Pool
 from nodewarden.core.samples import Control, Level, Sample, minute_of, subjects
-from nodewarden.core.spread import is_outage, is_storm
+from nodewarden.core.spread import is_outage, is_storm, may_be_everywhere
 from nodewarden.core.tasks import Task
 from nodewarden.engine.invocation import DECISIONS_KEPT_SECONDS, Invocation
+from nodewarden.engine.successes import Successes
 from nodewarden.stores import keys
 
 _NODES_COMPARED = 16
@@ -53,7 +54,9 @@ def note_failures(call: Invocation, pool: str, failures: Sequence[TaskReport]) -
 
 def _sample(call: Invocation, pool: str, level: Level, subject: str, failure: Attempt) -> Sequence[Control]:
     sample = call.ledger.get((keys.samples(pool, level, subject), keys.minute(minute_of(failure.at))), Sample)
-    return sample.controls if sample else ()
+    if sample is None or not may_be_everywhere(sample.controls):
+        return ()
+    return Successes(call, pool).added_to(sample.controls, failure)
 
 
 def note_acquittal(call: Invocation, node: Node, verdict: Verdict) -> None:
