@@ -71,7 +71,7 @@ class Plan:
 def terraform():
     folder = Path(tempfile.mkdtemp(prefix="terraform-"))
     atexit.register(shutil.rmtree, folder)
-    tool = Terraform(folder)
+    tool = Terraform(folder, trusted=["azurerm"])
     tool.init("azure")
     return tool
 

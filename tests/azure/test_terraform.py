@@ -1,12 +1,10 @@
 """The module and its examples, under the real Terraform and provider. No cloud is called."""
 
 import json
-import os
 import re
 
 import pytest
 
-from tests import manual
 from tests.azure.plans import run_test, terraform
 from tests.peers.installing import ROOT
 
@@ -20,46 +18,16 @@ def test_the_module_is_formatted():
 @pytest.mark.parametrize("module", ["azure", "azure/examples/plain", "azure/examples/private"])
 def test_it_is_valid_and_clean_before_any_zip_is_built(module):
     terraform().init(module)
-    assert "Warning" not in terraform().run(module, "validate", "-no-color")
+    said = json.loads(terraform().run(module, "validate", "-json"))["diagnostics"]
+    assert [each for each in said if "development overrides" not in each["summary"]] == []
     terraform().run(module, "--no-color", program="tflint")
 
 
-def test_the_manuals_commands_lead_to_a_first_event(stack):
-    tool = terraform()
-    clone, example = tool.infra.parent, tool.infra / "azure/examples/plain"
-    (clone / ".venv").symlink_to(ROOT / ".venv")
-    variables = tool.environment | stack.environment()
-    variables |= {"PATH": f"{tool.home / 'bin'}:{os.environ['PATH']}"}
-    variables |= {"TF_CLI_ARGS_init": f"-plugin-dir={tool.home / 'plugins'}"}
-    manual.run(manual.command("azure", "plain init"), clone, variables)
-
-    # The apply is only planned, with its own options. The emulators' settings stand in for its outputs.
-    program, folder, _, *options = manual.unrunnable("azure", "plain apply")
-    assert (program, clone / folder.removeprefix("-chdir=")) == ("terraform", example)
-    outputs = {
-        name: {"value": stack.settings, "type": "string"} for name in planned_outputs(example, options)
-    }
-    (example / "terraform.tfstate").write_text(json.dumps({"version": 4, "outputs": outputs}))
-
-    manual.run(manual.command("azure", "output -raw settings"), clone, variables)
-    manual.run(manual.command("azure", "nodewarden send"), clone, variables)
-    stack.pump()
-    assert "hpc" in manual.run(manual.command("azure", "nodewarden status"), clone, variables).stdout
-
-
-def planned_outputs(example, options):
-    zip_built = terraform().infra.parent / "dist/azure.zip"
-    zip_built.parent.mkdir()
-    zip_built.touch()
-    (example / "apply.tftest.hcl").write_text(
-        'mock_provider "azurerm" {\n  source = "../../tests/mocks"\n}\n\nrun "apply" {\n  command = plan\n}\n'
-    )
-    try:
-        messages = terraform().run(example, "test", "-json", "-verbose", *options).splitlines()
-    finally:
-        zip_built.unlink()
-    [planned] = [each["test_plan"] for each in map(json.loads, messages) if each["type"] == "test_plan"]
-    return list(planned["output_changes"])
+def test_the_examples_ask_for_the_versions_that_the_module_does():
+    """Only the `init` in test_manual.py checks one against the provider."""
+    wanted = (ROOT / "infra/azure/versions.tf").read_text()
+    for example in ("plain", "private"):
+        assert (ROOT / "infra/azure/examples" / example / "versions.tf").read_text().startswith(wanted)
 
 
 def test_its_own_tests_pass():

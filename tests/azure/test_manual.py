@@ -1,0 +1,37 @@
+"""The first commands of docs/azure.md, on the emulators. test_zip.py runs its `make package`."""
+
+import json
+import os
+
+from tests import manual
+from tests.peers.installing import ROOT
+from tests.peers.terraform import Terraform
+
+PLAN = 'mock_provider "azurerm" {\n  source = "../../tests/mocks"\n}\nrun "apply" {\n  command = plan\n}\n'
+
+
+def test_they_lead_to_a_first_event(stack, tmp_path):
+    terraform = Terraform(tmp_path)
+    (tmp_path / ".venv").symlink_to(ROOT / ".venv")
+    (tmp_path / "dist").mkdir()
+    (tmp_path / "dist/azure.zip").touch()
+    variables = terraform.environment | {
+        "PATH": f"{terraform.home / 'bin'}:{os.environ['PATH']}",
+        "TF_CLI_ARGS_init": f"-plugin-dir={terraform.home / 'plugins'}",
+    }
+    manual.run(manual.command("azure", "plain init"), tmp_path, variables)
+
+    # The apply is only planned, with its own options. The emulators' settings stand in for its outputs.
+    program, folder, verb, *options = manual.unrunnable("azure", "plain apply")
+    assert (program, verb) == ("terraform", "apply")
+    example = tmp_path / folder.removeprefix("-chdir=")
+    (example / "apply.tftest.hcl").write_text(PLAN)
+    messages = map(json.loads, terraform.run(example, "test", "-json", "-verbose", *options).splitlines())
+    [planned] = [each["test_plan"] for each in messages if each["type"] == "test_plan"]
+    outputs = {name: {"value": stack.settings, "type": "string"} for name in planned["output_changes"]}
+    (example / "terraform.tfstate").write_text(json.dumps({"version": 4, "outputs": outputs}))
+
+    manual.run(manual.command("azure", "output -raw settings"), tmp_path, variables)
+    manual.run(manual.command("azure", "nodewarden send"), tmp_path, variables)
+    stack.pump()
+    assert "hpc" in manual.run(manual.command("azure", "nodewarden status"), tmp_path, variables).stdout
