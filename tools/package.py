@@ -59,7 +59,7 @@ def find_python(name: str) -> Python:
     if name in PYTHONS:
         command = *_UV, "python", "find", "--managed-python", "--no-project", name
         managed = subprocess.run(command, capture_output=True, text=True).stdout.strip()
-        candidates = sys.executable, shutil.which(f"python{name}"), managed
+        candidates = sys.executable, shutil.which(f"python{name}"), managed, _from_pyenv(name)
         return Python(name, next((path for path in candidates if path and _version_of(path) == name), None))
     path = str(Path(shutil.which(name) or name).absolute())
     if (version := _version_of(path)) not in PYTHONS:
@@ -67,6 +67,14 @@ def find_python(name: str) -> Python:
             f"--python must be one of {', '.join(PYTHONS)}, or the path of such an interpreter"
         )
     return Python(version, path)
+
+
+def _from_pyenv(version: str) -> str | None:
+    """Its shim is on the PATH, but runs only a version that has been chosen."""
+    try:
+        return f"{_run('pyenv', 'prefix', version)}/bin/python"
+    except (PackageError, OSError):
+        return None
 
 
 def _version_of(interpreter: str) -> str:
