@@ -1,11 +1,23 @@
-import sys
+import platform
+from zipfile import ZipFile
 
 import pytest
 
-from tools.package import build, find_python
+from tests import manual
+from tests.clone import set_up_clone
 
 
 @pytest.fixture(scope="session")
 def lambda_zip(tmp_path_factory):
     """Built for this interpreter, so that it runs here."""
-    return build("lambda", find_python(sys.executable), "x86_64", tmp_path_factory.mktemp("dist"))
+    clone = set_up_clone(tmp_path_factory.mktemp("clone"))
+    here = {"3.12": platform.python_version().rpartition(".")[0], "arm64": "x86_64"}
+    manual.run(manual.command("aws", "tools.package", here), clone)
+    return clone / "dist/lambda.zip"
+
+
+@pytest.fixture(scope="session")
+def lambda_code(lambda_zip, tmp_path_factory):
+    with ZipFile(lambda_zip) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("code"))
+    return folder

@@ -1,11 +1,11 @@
-"""The private example, really applied against moto, with its functions run from the built zip."""
+"""The private example, applied on moto by the manual's commands. Its functions run from the built zip."""
 
 import json
-import shutil
+import sys
 from base64 import b64encode
 from hashlib import sha256
-from zipfile import ZipFile
 
+from tests import manual
 from tests.aws.plans import planned, provider
 from tests.aws.runtime import running_function
 from tests.aws.stack import ACCOUNT, REGION, client, deliver_batch, listen
@@ -18,19 +18,14 @@ _OVERRIDE = {"resource": {"aws_lambda_function_recursion_config": {"act": {"coun
 
 
 class Deployed:
-    def __init__(self, folder, package, exits):
+    def __init__(self, folder, package, code, exits):
         self._exits, self._running = exits, {}
-        self.terraform, self.code, self.config = (
-            Terraform(folder),
-            folder / "code",
-            folder / "nodewarden.toml",
-        )
-        shutil.copytree(package.parent, folder / "dist")
-        with ZipFile(package) as archive:
-            archive.extractall(self.code)
+        self.folder, self.code, self.config = folder, code, folder / "nodewarden.toml"
+        self.terraform = Terraform(folder, trusted=["aws"])
+        (folder / "dist").symlink_to(package.parent)
+        (folder / ".venv").symlink_to(sys.prefix)
         self._digest = b64encode(sha256(package.read_bytes()).digest()).decode()
         self._apply()
-        self.config.write_text(self.terraform.run(EXAMPLE, "output", "-raw", "settings"))
         self.queues = self._take_over_polling()
         listen(NAME)
 
@@ -75,9 +70,20 @@ class Deployed:
         }
         for name, content in files.items():
             (self.terraform.infra / name).write_text(json.dumps(content))
-        self.terraform.init(EXAMPLE)
-        # The provider spends most of its time waiting for each queue to settle.
-        self.terraform.run(EXAMPLE, "apply", "-auto-approve", "-input=false", "-no-color", "-parallelism=30")
+        private = {"examples/basic": "examples/private"}
+        commands = [
+            manual.command("aws", "export AWS_REGION", {"eu-west-1": REGION}),
+            manual.command("aws", "basic init", private),
+            manual.command("aws", "basic apply", private),
+            manual.command("aws", "basic output", private),
+        ]
+        environment = self.terraform.environment | {
+            "PATH": f"{self.terraform.home / 'bin'}:{self.terraform.environment['PATH']}",
+            "TF_CLI_ARGS_init": f"-plugin-dir={self.terraform.home / 'plugins'}",
+            # The provider spends most of its time waiting for each queue to settle.
+            "TF_CLI_ARGS_apply": "-auto-approve -no-color -parallelism=30",
+        }
+        manual.run(" && ".join(commands), self.folder, environment)
         # The policy refuses calls without TLS, and moto has none.
         client("s3").delete_bucket_policy(Bucket=f"{NAME}-{ACCOUNT}-{REGION}")
 

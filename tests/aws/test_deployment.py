@@ -11,20 +11,22 @@ from nodewarden.platforms.orders import read_order
 from nodewarden.services.connect import connect
 from nodewarden.settings import load_settings
 from nodewarden.stores import keys
+from tests import manual
 from tests.aws.deployed import NAME, Deployed
 from tests.aws.runtime import FunctionError, running_function
 from tests.aws.stack import client, deliver_batch, heard
 from tests.aws.story import bad_node_events
-from tests.command import lines, nodewarden, report
+from tests.command import lines
+from tests.in_process import nodewarden, report
 
 pytestmark = pytest.mark.xdist_group("lambda-zip")
 
 
 @pytest.fixture(scope="module")
-def deployed(moto_url, lambda_zip, tmp_path_factory):
+def deployed(moto_url, lambda_zip, lambda_code, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, ExitStack() as exits:
         patch.setenv("AWS_ENDPOINT_URL", moto_url)
-        yield Deployed(tmp_path_factory.mktemp("deployed"), lambda_zip, exits)
+        yield Deployed(tmp_path_factory.mktemp("deployed"), lambda_zip, lambda_code, exits)
 
 
 @pytest.fixture
@@ -39,6 +41,13 @@ def states(deployed, pool):
 
 def total(function, metric):
     return sum(line.get(metric, 0) for line in function.log() if "_aws" in line)
+
+
+def test_the_manuals_first_event_shows_in_the_status(deployed):
+    manual.run(manual.command("aws", "nodewarden send", {"hpc": "first"}), deployed.folder)
+    deployed.pump()
+    shown = manual.run(manual.command("aws", "nodewarden status"), deployed.folder).stdout
+    assert ("first" in shown, states(deployed, "first")) == (True, {"n1": "serving"})
 
 
 def test_a_bad_node_is_quarantined_and_the_bus_and_its_agent_are_told(deployed, cloud):

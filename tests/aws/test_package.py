@@ -8,8 +8,11 @@ from zipfile import ZipFile
 
 import pytest
 
+from benchmarks import cold_start
+from tests import manual
+from tests.clone import QUICK_MAKE, set_up_clone
 from tests.peers.installing import ROOT
-from tools.package import TARGETS, Python, build, find_python
+from tools.package import PYTHONS, TARGETS, build, find_python
 
 pytestmark = pytest.mark.xdist_group("lambda-zip")
 
@@ -30,14 +33,35 @@ def test_the_lambda_zip_holds_no_azure_sdk_and_is_small_enough_to_upload(lambda_
     assert lambda_zip.stat().st_size < 50 * 10**6
 
 
-def test_the_azure_zip_holds_no_aws_sdk_and_is_built_for_another_python_than_this(tmp_path):
-    entries = names(build("azure", Python("3.12", None), "x86_64", tmp_path))
+def test_make_builds_both_zips_for_the_latest_python_and_azures_holds_no_aws_sdk(tmp_path):
+    manual.run(manual.command("aws", "make package"), set_up_clone(tmp_path), QUICK_MAKE)
+    for name in TARGETS:
+        facts = json.loads((tmp_path / f"dist/{name}.json").read_text())
+        assert facts == {"python": "3.13", "architecture": "x86_64"}
+        assert "_pydantic_core.cpython-313-x86_64-linux-gnu.so" in " ".join(
+            names(tmp_path / f"dist/{name}.zip")
+        )
+    entries = names(tmp_path / "dist/azure.zip")
     assert top(entries) == {"host.json", "function_app.py", "functions", ".python_packages", "LICENSE"}
     libraries = top(entries, TARGETS["azure"].libraries + "/")
     assert {"nodewarden", "azure", "pydantic"} <= libraries
     assert [name for name in libraries if name.startswith(("boto", "aws", "s3transfer", "lambdas"))] == []
-    assert any(name.endswith("_pydantic_core.cpython-312-x86_64-linux-gnu.so") for name in entries)
-    assert json.loads((tmp_path / "azure.json").read_text()) == {"python": "3.12", "architecture": "x86_64"}
+
+
+def test_a_python_that_pyenv_has_and_has_not_chosen_is_found(tmp_path, monkeypatch):
+    other = next(version for version in PYTHONS if not sys.version.startswith(version))
+    scripts = {
+        f"python{other}": "exit 127",
+        "pyenv": f"echo {tmp_path}/$2",
+        f"{other}/bin/python": f"echo {other}",
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(tmp_path / "none"))
+    assert find_python(other) == (other, f"{tmp_path}/{other}/bin/python")
 
 
 def test_every_library_has_the_version_in_the_lock(lambda_zip):
@@ -61,9 +85,14 @@ def test_another_build_has_the_same_bytes(lambda_zip, tmp_path):
     assert filecmp.cmp(lambda_zip, again, shallow=False)
 
 
-def test_what_a_lambda_imports_only_when_it_needs_it_is_there_too(lambda_zip, tmp_path):
-    with ZipFile(lambda_zip) as archive:
-        archive.extractall(tmp_path)
+def test_the_cold_start_benchmark_still_has_two_programs_that_run(lambda_code):
+    runtime = cold_start.RUNTIMES["lambda"]
+    environment = cold_start.ENVIRONMENT | {"NODEWARDEN_SETTINGS": runtime.settings}
+    for text in cold_start.programs(runtime, list(runtime.clients)):
+        subprocess.run([sys.executable, "-S", "-c", text], cwd=lambda_code, env=environment, check=True)
+
+
+def test_what_a_lambda_imports_only_when_it_needs_it_is_there_too(lambda_code):
     modules = [
         "nodewarden.sources.native.payloads",
         "nodewarden.launches.hooks",
@@ -71,7 +100,7 @@ def test_what_a_lambda_imports_only_when_it_needs_it_is_there_too(lambda_zip, tm
         "nodewarden.platforms.aws_batch.adapter",
     ]
     subprocess.run(
-        [sys.executable, "-S", "-E", "-c", f"import {', '.join(modules)}"], cwd=tmp_path, check=True
+        [sys.executable, "-S", "-E", "-c", f"import {', '.join(modules)}"], cwd=lambda_code, check=True
     )
 
 

@@ -1,7 +1,6 @@
 """The code makes no call that its mode's policy refuses, and the policies grant no more than they should."""
 
 import json
-import subprocess
 import time
 
 import pytest
@@ -12,10 +11,10 @@ from nodewarden.documents.events import confirmation
 from nodewarden.engine.reports import Reports
 from nodewarden.platforms.orders import read_order
 from tests.aws.plans import NAME, planned
-from tests.aws.rights import allows, read_calls, recorded, recording, refused
+from tests.aws.rights import allows, recording, refused
 from tests.aws.stack import ACCOUNT, QUEUES, REGION, Functions, client, create_stack, queue_url
 from tests.aws.story import bad_node_events
-from tests.peers.installing import ROOT
+from tests.in_process import nodewarden
 from tests.scene import DAY, EPOCH, names, ready
 
 pytestmark = pytest.mark.usefixtures("moto")
@@ -68,17 +67,15 @@ def test_each_call_is_granted(mode):
 
 
 def test_each_call_of_an_operators_commands_is_granted(tmp_path):
-    config, log = tmp_path / "nodewarden.toml", tmp_path / "calls"
+    config = tmp_path / "nodewarden.toml"
     config.write_text('mode = "quarantine"\n' + create_stack())
     functions = Functions(config.read_text())
     functions.cloud.bus.publish(ready(names(10), time.time() - EPOCH))
     functions.pump()
     functions.reconcile()
-    for words in (["doctor"], ["quarantine", "n1"], ["reconcile"]):
-        command = ["env", "PATH=", *recorded(log, "operator"), *words, "--config", config]  # so, no Slurm
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-    calls = read_calls(log)
+    with recording("operator") as calls:
+        for words in (["doctor"], ["quarantine", "n1"], ["reconcile"]):
+            nodewarden(*words, "--config", config)
     assert {"dynamodb:PutItem", "sqs:SendMessage", "events:PutEvents"} <= {call.action for call in calls}
     assert refused(calls, planned("quarantine")) == []
 

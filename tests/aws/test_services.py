@@ -10,7 +10,7 @@ from nodewarden.documents.events import cloud_event
 from nodewarden.services.aws.bus import EventBridgeBus
 from nodewarden.services.cloud import CloudError, EventRejected
 from tests.aws.stack import Functions, client, create_stack, queue_url, take_all
-from tests.command import nodewarden
+from tests.in_process import nodewarden
 
 pytestmark = pytest.mark.usefixtures("moto")
 

@@ -11,6 +11,8 @@ from nodewarden.services.cloud import CloudError
 from tests.aws_batch.account import refusing
 from tests.aws_batch.site import Site
 
+pytestmark = pytest.mark.xdist_group("ecs")
+
 UPDATE = "UpdateContainerInstancesState"
 
 

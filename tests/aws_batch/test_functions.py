@@ -1,7 +1,11 @@
 """Through the real Lambda handlers, with moto's DynamoDB, SQS and S3."""
 
+import pytest
+
 from tests.aws.stack import Functions, create_stack
 from tests.aws_batch.payloads import attempt, job_event
+
+pytestmark = pytest.mark.xdist_group("ecs")
 
 
 def test_batchs_events_get_a_host_drained_and_its_evidence_saved(account, moto):

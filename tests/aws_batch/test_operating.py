@@ -11,6 +11,8 @@ from tests.aws_batch.account import CHANGES, refusing
 from tests.aws_batch.site import Site
 from tests.scene import MINUTE
 
+pytestmark = pytest.mark.xdist_group("ecs")
+
 GATE = {"gate": {"imports": ["no_such_module_here"], "enforce": True}}
 
 

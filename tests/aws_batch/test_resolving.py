@@ -1,12 +1,16 @@
 import json
 from itertools import permutations
 
+import pytest
+
 from nodewarden.documents.events import cloud_event
 from tests.aws_batch.account import ECS_ARN, refusing
 from tests.aws_batch.payloads import attempt, host, job, job_event, task_event
 from tests.aws_batch.site import Site
 from tests.scene import EPOCH as T
 from tests.scene import MINUTE
+
+pytestmark = pytest.mark.xdist_group("ecs")
 
 
 def failure(machine, start=T, **ending):

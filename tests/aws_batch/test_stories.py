@@ -11,6 +11,8 @@ from tests.aws_batch.site import Site, cannot_start, succeeds
 from tests.launches.payloads import spot_notice, state_change
 from tests.scene import HOUR, MINUTE
 
+pytestmark = pytest.mark.xdist_group("ecs")
+
 DOCKER_IS_DOWN = "ecs-init: dial unix /var/run/docker.sock: connect: no such file or directory\n"
 
 

@@ -8,6 +8,8 @@ from tests.aws_batch.account import TAG, Refusal, refusing
 from tests.aws_batch.site import Site
 from tests.scene import HOUR, MINUTE
 
+pytestmark = pytest.mark.xdist_group("ecs")
+
 
 def test_an_agent_that_keeps_reconnecting_is_no_fault_even_if_every_look_misses_it(account):
     site = Site(account, 3)

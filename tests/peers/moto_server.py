@@ -1,5 +1,6 @@
 """moto, serving one request at a time: under threads its conditional writes are not atomic."""
 
+import gc
 import logging
 import sys
 import threading
@@ -10,6 +11,7 @@ from werkzeug.serving import run_simple
 
 
 def main(port):
+    gc.set_threshold(50_000, 20, 100)  # its models leave millions of objects to look through
     default_user_config["batch"] = {"use_docker": False}
     default_user_config["lambda"] = {"use_docker": False}
     logging.getLogger("werkzeug").setLevel(logging.ERROR)

@@ -1,0 +1,21 @@
+"""A checkout in which the manual's commands can write, and make finds nothing left to install."""
+
+import os
+
+from tests.peers.installing import ROOT
+
+# The PATH is short so that no other Python is found: bytecode for every library is slow to make.
+QUICK_MAKE = {"PATH": os.defpath, "MAKEFLAGS": "PYTHON=false PIP_INSTALL=false"}  # it must install nothing
+
+_MAKES_MARKS = "runnable", "installed"
+
+
+def set_up_clone(clone):
+    """Links to this checkout, with a dist/ of its own."""
+    (clone / ".venv").mkdir(parents=True)
+    for path in (*ROOT.iterdir(), *(ROOT / ".venv").iterdir()):
+        if path.name not in (".venv", "dist", *_MAKES_MARKS):
+            (clone / path.relative_to(ROOT)).symlink_to(path)
+    for name in _MAKES_MARKS:
+        (clone / ".venv" / name).touch()
+    return clone
