@@ -1,7 +1,6 @@
 """The built zip, indexed and invoked by Microsoft's runtime, on Azurite."""
 
 import json
-import os
 import time
 from datetime import datetime, timedelta, timezone
 from zipfile import ZipFile
@@ -17,12 +16,10 @@ from tests.azure import faults
 from tests.azure.host import indexed, trigger_of
 from tests.azure.stack import MAX_TRIES, azure_stack
 from tests.azure.worker import running_worker, runtime_python
+from tests.clone import QUICK_MAKE, set_up_clone
 from tests.in_process import nodewarden, report
-from tests.peers.installing import ROOT
 
 pytestmark = pytest.mark.xdist_group("azure-zip")
-
-MAKES_MARKS = "runnable", "installed"
 
 
 @pytest.fixture(scope="module")
@@ -30,23 +27,10 @@ def app(tmp_path_factory):
     runtime_python()
     folder = tmp_path_factory.mktemp("azure-zip")
     clone = set_up_clone(folder / "clone")
-    # The PATH is short so that no Python 3.13 is found: bytecode for every library is slow to make.
-    variables = {"PATH": os.defpath, "MAKEFLAGS": "PYTHON=false PIP_INSTALL=false"}  # it must install nothing
-    manual.run(manual.command("azure", "make package"), clone, variables)
+    manual.run(manual.command("azure", "make package"), clone, QUICK_MAKE)
     with ZipFile(clone / "dist/azure.zip") as archive:
         archive.extractall(folder / "app")
     return folder / "app"
-
-
-def set_up_clone(clone):
-    """Links to this checkout, with a dist/ of its own, in which make finds nothing left to install."""
-    (clone / ".venv").mkdir(parents=True)
-    for path in (*ROOT.iterdir(), *(ROOT / ".venv").iterdir()):
-        if path.name not in (".venv", "dist", *MAKES_MARKS):
-            (clone / path.relative_to(ROOT)).symlink_to(path)
-    for name in MAKES_MARKS:
-        (clone / ".venv" / name).touch()
-    return clone
 
 
 @pytest.fixture
