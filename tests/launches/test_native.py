@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from nodewarden.sources.envelopes import read_message
 from nodewarden.sources.events import BadEvent
 from nodewarden.sources.launch_errors import problem_of
+from nodewarden.sources.native.payloads import read_native
 from nodewarden.sources.native.reader import Ignored
+from tests.causes.parallelcluster import action_error, boot_failures
 from tests.launches import payloads as p
 from tests.launches.payloads import AT, INSTANCE, MACHINE, NODE_ID
 from tests.scene import EPOCH, Scene, event, names, ready, run, siblings
@@ -274,3 +276,9 @@ def test_the_end_of_a_machine_cancels_its_strikes_even_when_it_is_heard_of_late(
         60, step=30
     )
     assert scene.state("htc-1") == "serving"
+
+
+def test_parallelclusters_records_name_the_pool_as_slurm_and_cloudtrail_do():
+    for record in action_error(None), boot_failures():
+        events = read_native(record | {"cluster-name": "Lab-HPC"}, p.AT)
+        assert {event["data"]["pool"] for event in events} == {"lab-hpc"}

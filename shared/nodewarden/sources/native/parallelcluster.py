@@ -59,7 +59,7 @@ def read(payload: Document, now: float) -> list[Document] | None:
         if record.detail.count <= 0:
             raise Ignored(f"this {kind} counts no failure")
         trouble = _launch_trouble if kind == "node-launch-failure-count" else _boot_trouble
-        data = {"pool": record.cluster_name, **trouble(record.detail)}
+        data = {"pool": record.pool, **trouble(record.detail)}
         return [cloud_event("pool.trouble", record.datetime, data, _SOURCE)]
     if kind in _REPLACED_ANYWAY:
         # It names no instance, so by now each name may belong to a healthy successor.
@@ -68,7 +68,7 @@ def read(payload: Document, now: float) -> list[Document] | None:
 
 
 def _failed_boot(record: ActionError | ChefError) -> list[Document]:
-    node = {"pool": record.cluster_name, "node": record.node, "instance": record.compute.instance_id}
+    node = {"pool": record.pool, "node": record.node, "instance": record.compute.instance_id}
     detail = record.message if isinstance(record, ActionError) else record.output or record.message
     report = {
         "result": "fail",

@@ -17,6 +17,10 @@ class Record(Part):
     cluster_name: Name
     message: str = ""
 
+    @property
+    def pool(self) -> str:
+        return self.cluster_name.lower()  # as Slurm spells its ClusterName
+
 
 class _Compute(Part):
     name: Tag = ""
