@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from benchmarks.launches.azure import MACHINES, FakeAzure
 from benchmarks.launches.ec2 import FakeEc2, form_of
 from benchmarks.launches.gce import FakeGce
-from nodewarden.clouds.connect import place_of
+from nodewarden.clouds.places import place_of
 from nodewarden.core.launches.marks import label_of
 from nodewarden.launches import BadRequest
 from tests.azure.serving import Reply

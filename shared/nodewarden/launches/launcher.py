@@ -10,8 +10,9 @@ from typing import Self, get_args
 
 from msgspec.structs import replace
 
-from nodewarden.clouds.connect import Connect, connector, place_of
+from nodewarden.clouds.connect import Connect, connector
 from nodewarden.clouds.driver import BadRequest, Spec
+from nodewarden.clouds.places import place_of
 from nodewarden.core.launches.instances import Provider
 from nodewarden.core.launches.marks import mark_of
 from nodewarden.core.launches.records import Launch

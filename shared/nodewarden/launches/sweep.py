@@ -7,14 +7,13 @@ from math import inf
 from msgspec.structs import replace
 
 from nodewarden.clouds.driver import CallFailed, Spec
-from nodewarden.core.durations import DAY, MINUTE, spoken
+from nodewarden.core.durations import MINUTE
 from nodewarden.core.launches.instances import Found, Problem
 from nodewarden.core.launches.marks import is_ours, label_of
-from nodewarden.core.launches.records import Arrival, Launch, Reminder, Scope, Stray
-from nodewarden.core.launches.scopes import checked_scope
+from nodewarden.core.launches.records import Launch, Scope, Stray
 from nodewarden.core.launches.watching import is_kept
 from nodewarden.engine.launch_book import ARRIVAL_REMINDERS, reminders_of
-from nodewarden.launches.nodes import is_awaited
+from nodewarden.launches.arrivals import check_arrival
 from nodewarden.launches.specs import unpacked
 from nodewarden.launches.steps import Steps
 from nodewarden.settings import SettingsError
@@ -50,7 +49,7 @@ class Sweep:
         for reminder in self._book.due(ARRIVAL_REMINDERS, self._clock()):
             if not self._has_time():
                 return
-            self._book.postpone(ARRIVAL_REMINDERS, reminder, self._check_arrival(reminder))
+            self._book.postpone(ARRIVAL_REMINDERS, reminder, check_arrival(self._steps, reminder.subject))
 
     def visit_due(self, scope: Scope, *, only_look: bool = False) -> None:
         partition, visited = reminders_of(scope.provider, scope.name), set()
@@ -125,31 +124,3 @@ class Sweep:
         if not is_kept(found, launch):
             self._book.wake(launch, self._clock())
         return True
-
-    def _check_arrival(self, reminder: Reminder) -> float:
-        """Returns when to check again."""
-        arrival, now = self._book.arrival(reminder.subject), self._clock()
-        if arrival is None:
-            return inf
-        if now < (due_at := arrival.created_at + self._book.ready_within_seconds):
-            return due_at
-        if not is_awaited(self._book.ledger, arrival) or self._has_gone(arrival):
-            self._book.forget_arrival(arrival)
-            return inf
-        age = now - arrival.created_at
-        _log.warning("%s was created %s ago, and has not become ready", arrival.instance, spoken(age))
-        return now + min(age, DAY)
-
-    def _has_gone(self, arrival: Arrival) -> bool:
-        """The event that said so may have been lost."""
-        if not (arrival.provider and arrival.scope) or self._steps.is_quiet(arrival.provider, arrival.scope):
-            return False
-        try:
-            scope = checked_scope(arrival.provider, arrival.scope)  # it is whatever an event said
-            found = self._steps.connect(arrival.provider, scope).get(arrival.instance)
-        except (SettingsError, ValueError):
-            return False
-        except CallFailed as error:
-            self._steps.heed(arrival.provider, arrival.scope, error)
-            return False
-        return found is None or found.condition == "gone"
