@@ -2,6 +2,7 @@ from itertools import count
 
 import pytest
 
+from benchmarks import ecs_sweep
 from nodewarden.services.cloud import CloudError
 from tests.aws_batch import payloads
 from tests.aws_batch.account import TAG, Refusal, refusing
@@ -192,3 +193,8 @@ def test_an_invalid_compute_environment_stops_replacements(account):
     account.environments["genomics"] |= {"status": "INVALID", "statusReason": "CLIENT_ERROR - no such subnet"}
     assert (site.state(away(site, 30)), site.terminated) == ("quarantined", [])
     assert site.incidents() == [("blockage", "Compute environment genomics is invalid")]
+
+
+def test_the_benchmark_counts_the_calls_of_each_kind_of_sweep(capsys):
+    ecs_sweep.main(3)
+    assert capsys.readouterr().out.count("1 sweeps") == 3

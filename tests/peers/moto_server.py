@@ -4,7 +4,9 @@ import gc
 import logging
 import sys
 import threading
+from functools import cache
 
+import jsonpath_ng.ext
 from moto.core.config import default_user_config
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import run_simple
@@ -12,6 +14,7 @@ from werkzeug.serving import run_simple
 
 def main(port):
     gc.set_threshold(50_000, 20, 100)  # its models leave millions of objects to look through
+    jsonpath_ng.ext.parse = cache(jsonpath_ng.ext.parse)  # or each event on a bus builds eight parsers
     default_user_config["batch"] = {"use_docker": False}
     default_user_config["lambda"] = {"use_docker": False}
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
