@@ -70,6 +70,18 @@ def test_a_node_that_an_operator_disables_just_before_us_stays_theirs(lab, node,
     assert of_kind(lab.poll(), "node.drained")
 
 
+def test_a_node_that_an_operator_disables_after_batch_was_too_busy_for_us_stays_theirs(lab, node, do):
+    def refuse(call):
+        raise Refusal(503, "ServerBusy")
+
+    before(lab, "disablescheduling", refuse)
+    with pytest.raises(ActionFailed, match="ServerBusy"):
+        do(Drain)
+    node.enabled = False
+    assert do(Release)
+    assert not node.enabled
+
+
 def test_a_drain_whose_answer_was_lost_is_still_ours(lab, node, do):
     def lose_the_answer(call):
         lab.batch._route(call)

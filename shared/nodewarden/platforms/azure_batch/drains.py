@@ -121,7 +121,8 @@ def _disable(site: Site, node: Node) -> bool:
     except BatchError as error:
         if error.status == 404 and error.code:
             return True
-        if 400 <= error.status < 500 and before.stage == "waiting":  # if it is disabled, that is not by us
+        was_refused = 400 <= error.status < 500 or error.is_throttling
+        if was_refused and before.stage == "waiting":  # if it is disabled, that is not by us
             site.claims.update(
                 node.id, lambda c: replace(c, stage="waiting") if c and c.stage == "asked" else None, inf
             )

@@ -1,4 +1,4 @@
-"""What the adapter remembers between invocations. Every list is bounded, as a note holds 64 KB."""
+"""What the adapter remembers between invocations. Every list is bounded."""
 
 from typing import Literal
 
