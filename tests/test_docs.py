@@ -47,6 +47,16 @@ def cli_commands(group=None, path=()):
             yield " ".join((*path, name)), command
 
 
+def test_every_command_on_every_page_is_taken_by_a_test():
+    assert manual.untaken() == []
+
+
+def test_a_command_that_no_test_takes_is_noticed(tmp_path, monkeypatch):
+    (page := tmp_path / "new.md").write_text("```console\n$ nodewarden \\\n  status\nits output\n```\n")
+    monkeypatch.setitem(PAGES, "new", page)
+    assert ("new", "nodewarden   status") in manual.untaken()
+
+
 def test_the_operators_day_on_the_demos_state(shell, tmp_path):
     for text in manual.block("report", "nodewarden demo"):
         shell(text)
