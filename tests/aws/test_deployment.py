@@ -106,8 +106,12 @@ def test_an_unreadable_event_is_dead_lettered_with_its_reason_and_its_batch_goes
     assert states(deployed, "mixed") == {"good": "serving"}
     [letter] = report("redrive", "--config", deployed.config, status=1)["letters"]
     assert (letter["fate"], letter["reason"]) == ("kept", "data.node: is missing")
-    nodewarden("redrive", "--config", deployed.config, "--discard-unreadable")
+    nodewarden("redrive", "--config", deployed.config, "--discard-unreadable", "--why", "a typo")
     assert list(cloud.dead_letters.letters()) == []
+    history = report("history", "--config", deployed.config)["history"]
+    assert ("redrive", "0 sent / 1 discarded", "a typo") in [
+        (e["what"], e["subject"], e["why"]) for e in history
+    ]
 
 
 def test_an_event_that_fails_every_time_is_dead_lettered_and_goes_through_once_redriven(deployed, cloud):

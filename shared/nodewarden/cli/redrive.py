@@ -1,10 +1,12 @@
 """`nodewarden redrive`"""
 
 import time
+from collections import Counter
 from typing import Annotated
 
 import typer
 
+from nodewarden.cli.changing import Changes, Why
 from nodewarden.cli.options import PROBLEM, Config, DryRun, Json, cloud_of
 from nodewarden.cli.terminal import print_json, say, table
 from nodewarden.core.text import clipped, counted
@@ -17,7 +19,11 @@ Discard = Annotated[
 
 
 def redrive(
-    config: Config = None, dry_run: DryRun = False, discard: Discard = False, as_json: Json = False
+    why: Why = "",
+    config: Config = None,
+    dry_run: DryRun = False,
+    discard: Discard = False,
+    as_json: Json = False,
 ) -> None:
     """Send a deployment's dead letters through again.
 
@@ -26,9 +32,9 @@ def redrive(
 
     Example: nodewarden redrive --config nodewarden.toml --dry-run
     """
-    results = list(
-        redrive_letters(cloud_of(load_settings(config)), time.time(), dry=dry_run, discard=discard)
-    )
+    settings = load_settings(config)
+    cloud = cloud_of(settings)
+    results = list(redrive_letters(cloud, time.time(), dry=dry_run, discard=discard))
     if as_json:
         print_json({"dry_run": dry_run, "letters": [result._asdict() for result in results]})
     else:
@@ -36,5 +42,8 @@ def redrive(
         if results:
             rows = [(result.fate, result.reason, clipped(result.body, 120)) for result in results]
             table(("would be" if dry_run else "was", "died because", "body"), rows)
-    if any(result.fate == "kept" for result in results):
+    fates = Counter(result.fate for result in results)
+    if not dry_run and (fates["sent"] or fates["discarded"]):
+        Changes(cloud.store, settings, why).operator.note_redrive(fates["sent"], fates["discarded"])
+    if fates["kept"]:
         raise typer.Exit(PROBLEM)

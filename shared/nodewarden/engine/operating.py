@@ -168,6 +168,9 @@ class Operator:
         incidents.close_by_hand(self.call, incident, self._signed("closed it"))
         return self._done("close", incident.pool, incident.id, "closed")
 
+    def note_redrive(self, sent: int, discarded: int) -> None:
+        self._done("redrive", EVERY_POOL, f"{sent} sent / {discarded} discarded", "")
+
     def _must_act(self, pool: str) -> None:
         policy = self.call.policy(pool)
         if policy.paused:
