@@ -106,6 +106,9 @@ def test_an_operators_drain_is_neither_overwritten_nor_lifted(cluster):
 
 
 def test_an_operators_resume_stands(cluster):
+    # As Slurm 24.11 puts it, of a node that fell silent after an earlier drain.
+    silent = "Reason=nodewarden has lifted its drain : Not responding"
+    cluster.run("scontrol", "update", "NodeName=n3", "State=DOWN", silent)
     boot(cluster, "n3")
     assert cluster.states()["n3"] == "drained"
     cluster.run("scontrol", "update", "NodeName=n3", "State=UNDRAIN")

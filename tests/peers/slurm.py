@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.peers.installing import SYSTEM_PATH, from_debian, unavailable, wait_for_port, wait_until
+from tests.peers.slurmdbd import start_accounting
 
 _PACKAGES = ("slurmctld", "slurmd", "slurm-client", "munge")
 _PROGRAMS = ("slurmctld", "slurmd", "scontrol", "munged")
@@ -19,7 +20,7 @@ _FIRST_PORTS = range(17000, 20000, 100)
 
 
 @contextmanager
-def running_slurm(nodes=8, settings="", node_settings="", name="test", start_nodes=True):
+def running_slurm(nodes=8, settings="", node_settings="", name="test", start_nodes=True, accounting=False):
     """The nodes are n1, n2 and so on, of one CPU each. `settings` are more lines for slurm.conf.
 
     `{folder}` in them stands for the cluster's folder, which every user can read. They may also be a
@@ -31,7 +32,7 @@ def running_slurm(nodes=8, settings="", node_settings="", name="test", start_nod
         cluster = Cluster(Path(folder), name, [f"n{number + 1}" for number in range(nodes)], port)
         try:
             cluster.configure(settings(cluster) if callable(settings) else settings, node_settings)
-            cluster.start(cluster.nodes if start_nodes else [])
+            cluster.start(cluster.nodes if start_nodes else [], accounting)
             yield cluster
         finally:
             cluster.stop()
@@ -42,7 +43,7 @@ class Cluster:
         self.folder, self.name, self.nodes, self._port = folder, name, nodes, port
         self.environment = {"SLURM_CONF": str(folder / "slurm.conf")}  # what a client needs
         self.output = folder / "output"  # any user may write here, and jobs start here
-        self.unused_port, self._daemons = port + 98, {}
+        self.accounting_port, self.unused_port, self._daemons = port + 97, port + 98, {}
         folder.chmod(0o755)
         for part in ("state", "log", "run", "output", *(f"spool/{node}" for node in nodes)):
             (folder / part).mkdir(parents=True)
@@ -83,7 +84,9 @@ class Cluster:
         return dict(line.split() for line in self.run("sinfo", "-hN", "-o", "%N %T").splitlines())
 
     def reason(self, node):
-        return self.run("sinfo", "-hN", "-n", node, "-o", "%E").splitlines()[0]
+        """Why it is drained or down, or else none. Slurm 24.11 goes on showing an old reason."""
+        state, reason = self.run("sinfo", "-hN", "-n", node, "-o", "%T %E").splitlines()[0].split(" ", 1)
+        return reason if state.startswith(("drain", "down", "reboot")) else "none"
 
     def reservations(self):
         """The nodes of each, by its name."""
@@ -131,23 +134,25 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 {settings.replace("{folder}", str(folder))}
 """)
 
-    def start(self, nodes):
+    def start(self, nodes, accounting):
         key, run = self.folder / "munge.key", self.folder / "run"
         key.touch(0o600)
         key.write_bytes(os.urandom(128))
         files = f"--pid-file={run}/munged.pid", f"--seed-file={run}/munge.seed"
-        self._start("munged", "munged", "-F", f"--socket={run}/munge.sock", f"--key-file={key}", *files)
-        self._wait_for("munged", (run / "munge.sock").exists)
+        self.start_daemon("munged", "munged", "-F", f"--socket={run}/munge.sock", f"--key-file={key}", *files)
+        self.wait_for("munged", (run / "munge.sock").exists)
+        if accounting:
+            start_accounting(self)
         self.start_controller()
         for node in nodes:
             self.start_node(node)
         for node in nodes:
-            self._wait_for(node, lambda node=node: not self.states()[node].startswith("unknown"))
+            self.wait_for(node, lambda node=node: not self.states()[node].startswith("unknown"))
 
     def start_controller(self):
-        self._start("slurmctld", "slurmctld", "-D")
+        self.start_daemon("slurmctld", "slurmctld", "-D")
         wait_for_port(self._port, self._daemons["slurmctld"])
-        self._wait_for("slurmctld", lambda: " is UP" in self.run("scontrol", "ping", check=False))
+        self.wait_for("slurmctld", lambda: " is UP" in self.run("scontrol", "ping", check=False))
 
     @property
     def has_controller(self):
@@ -158,7 +163,7 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 
     def start_node(self, node, *options):
         """With -b, slurmd says that its machine has just booted."""
-        self._start(node, "slurmd", "-D", "-N", node, *options)
+        self.start_daemon(node, "slurmd", "-D", "-N", node, *options)
 
     def stop_node(self, node):
         self._stop(node, signal.SIGKILL)
@@ -175,7 +180,7 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
         for name in reversed([*self._daemons]):
             self._stop(name, signal.SIGKILL)
 
-    def _start(self, name, *command):
+    def start_daemon(self, name, *command):
         with (self.folder / "log" / f"{name}.out").open("a") as log:
             self._daemons[name] = subprocess.Popen(
                 ["setpriv", "--pdeathsig=KILL", *command],  # should the tests themselves be killed
@@ -193,7 +198,7 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
                 os.killpg(daemon.pid, how)
             daemon.wait()
 
-    def _wait_for(self, name, condition):
+    def wait_for(self, name, condition):
         def is_ready():
             log = self.folder / "log" / f"{name}.out"
             assert self._daemons[name].poll() is None, f"{name} has exited: {log.read_text()[-2000:]}"

@@ -74,11 +74,11 @@ def test_operators_have_the_last_word():
     with running_pool(10, broken=["n2", "n3"]) as pool, pool.embedded("repair", 'mode = "repair"'):
         slurm, options = pool.slurm, ("--state", pool.state, "--config", pool.folder / "nodewarden.toml")
         slurm.run("scontrol", "update", "NodeName=n10", "State=DRAIN", "Reason=new cable")
-        array = pool.submit_array(60, 6)
+        array = pool.submit_array(40, 6)
         for node in ("n2", "n3"):
             pool.wait_for_quarantine(node)
         pool.hurry()
-        pool.wait_for_completion(array, 60)
+        pool.wait_for_completion(array, 40)
 
         slurm.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=mine now")
         slurm.run("scontrol", "update", "NodeName=n3", "State=RESUME")

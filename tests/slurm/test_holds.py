@@ -88,10 +88,10 @@ def test_a_hold_that_the_controller_lost_in_a_crash_is_placed_again(bench):
 
 
 def test_a_node_in_someones_reservation_is_held_from_their_jobs_too(bench):
-    theirs = "ReservationName=course", "Nodes=n1,n2", "Users=nobody", "StartTime=now", "Duration=60"
+    theirs = "ReservationName=course", "Nodes=n1,n2", "Users=daemon", "StartTime=now", "Duration=60"
     bench.slurm.run("scontrol", "create", "reservation", *theirs)
     bench.drain("n1")
-    array = bench.slurm.submit("true", "--array=1-3", "--reservation=course", "--time=1", user="nobody")
+    array = bench.slurm.submit("true", "--array=1-3", "--reservation=course", "--time=1", user="daemon")
     assert {bench.end_of(f"{array}_{index}")["nodes"][0] for index in (1, 2, 3)} == {"n2"}
     bench.until(lambda: "inventory/system.txt" in bench.saved(), "the evidence")
 
@@ -126,6 +126,17 @@ def test_an_operator_can_have_a_node_in_service_probed(tidy_pool):
         bench.do(Probe("hpc", "n1", "Someone asked."))
         checks = bench.wait_for("node.checked", node="n1")["checks"]["checks"]
     assert [(check["name"], check["result"]) for check in checks] == [(f"import {MODULE}", "pass")]
+
+
+def test_a_probe_waits_for_a_job_of_ours_but_not_for_a_users(tidy_pool):
+    with open_bench(tidy_pool, GATE) as bench:
+        ours = bench.slurm.submit("sleep 600", "--nodelist=n1", "--job-name=nodewarden-inventory")
+        theirs = bench.slurm.submit("sleep 600", "--nodelist=n2")
+        wait_until(lambda: {bench.slurm.jobs("State")[job] for job in (ours, theirs)} == {"RUNNING"}, "both")
+        bench.platform.poll()
+        assert not bench.platform.perform(Probe("hpc", "n1", "Someone asked."))
+        with pytest.raises(ActionRefused, match="running jobs"):
+            bench.platform.perform(Probe("hpc", "n2", "Someone asked."))
 
 
 def test_a_rebooted_machine_is_the_same_one_and_stays_out(bench):

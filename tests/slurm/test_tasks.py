@@ -60,7 +60,9 @@ def test_a_workflow_managers_retry_is_the_same_task_and_is_not_ours_to_rerun(ben
 
 def test_a_name_is_only_ever_text(bench):
     name = os.fsdecode(b"a|b\n1|FAILED $(touch made) `touch made`; \xff")
-    job = bench.slurm.submit("echo oops >&2; exit 3", f"--job-name={name}", "--error=%x.%4j", user="nobody")
+    job = bench.slurm.submit(
+        "echo oops >&2; exit 3", f"--job-name={name}", "--error=%x.%4j.%J.%s", user="nobody"
+    )
     assert message_of(bench, job) == "oops"
     assert not (bench.slurm.output / "made").exists()
 

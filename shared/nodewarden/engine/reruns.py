@@ -26,7 +26,8 @@ def choose_tests(call: Invocation, pool: str, verdict: Verdict) -> tuple[str, ..
     """The victims to rerun for a hold: the quickest to die, as they are the quickest to tell."""
     # A wide task would only die again on the member that is really at fault.
     narrow = (strike.attempt for strike in verdict.unexplained if strike.attempt.width == 1)
-    failures = sorted(narrow, key=lambda attempt: attempt.seconds or 0.0)
+    # Of equals the latest, since further failures push the earliest out of the verdict.
+    failures = sorted(narrow, key=lambda attempt: (attempt.seconds or 0.0, -attempt.at))
     eligible = [
         f for f in failures if _may_rerun(call, pool, call.ledger.get(keys.task(pool, f.task), Task), f)
     ]

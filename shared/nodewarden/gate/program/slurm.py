@@ -12,7 +12,10 @@ from nodewarden.gate.program.report import failures_in, keeps_out, node_name
 from nodewarden.gate.program.system import output_of, run_program
 
 DRAIN_PREFIX = "nodewarden gate: "
+# Slurm 24.11 can keep a reason after its drain, so it is given one that is still true.
+UNDRAIN = ("State=UNDRAIN", "Reason=nodewarden has lifted its drain")
 _SLURM_FILE = "slurm.json"
+_SILENT = re.compile(r"(nodewarden.* : )?Not responding")
 
 
 def slurm_memory() -> Record:
@@ -46,7 +49,7 @@ def _slurm_state() -> Tuple[List[str], str]:
 def _drain(report: Record) -> bool:
     flags, reason = _slurm_state()
     # A node that Slurm took down for its silence comes back as soon as it registers.
-    silent = "DRAIN" not in flags and reason.startswith("Not responding")
+    silent = "DRAIN" not in flags and _SILENT.match(reason)
     if {"DRAIN", "DOWN", "FAIL"} & set(flags) and not silent and not reason.startswith(DRAIN_PREFIX):
         return False
     why = DRAIN_PREFIX + failures_in(report)[0][:200].replace('"', "'")
@@ -66,5 +69,5 @@ def _lift(report: Record) -> bool:
     unsure = [check["name"].replace('"', "'") for check in report["checks"] if check["result"] != "pass"]
     if report["enforced"] and any(reason.startswith(f"{DRAIN_PREFIX}{name}: ") for name in unsure):
         return False  # could-not-check does not undo a failure
-    output_of("scontrol", "update", f"NodeName={node_name()}", "State=UNDRAIN")
+    output_of("scontrol", "update", f"NodeName={node_name()}", *UNDRAIN)
     return True

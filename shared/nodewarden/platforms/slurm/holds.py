@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodewarden.core.actions import Drain, Release
+from nodewarden.gate.program.slurm import UNDRAIN
 from nodewarden.platforms.platform import ActionRefused
 from nodewarden.platforms.slurm.cluster import Cluster
 from nodewarden.platforms.slurm.commands import Rejected, despite_refusals
@@ -97,7 +98,7 @@ class Holds:
             if name in self.all:
                 self.note(name, gate_reason="", lifting=True)
             if found[0].drained_by == "gate":
-                self._cluster.update_node(name, "State=UNDRAIN")
+                self._cluster.update_node(name, *UNDRAIN)
         return self.lift(name)
 
     def lift(self, name: str) -> bool:
@@ -110,7 +111,7 @@ class Holds:
             if node.drained_by in ("", "us"):
                 cluster.update_node(name, "State=DRAIN", f"Reason={hold.gate_reason}")
         elif node and node.drained_by == "us":
-            cluster.update_node(name, "State=UNDRAIN")
+            cluster.update_node(name, *UNDRAIN)
         if not unreserve(cluster.slurm, hold_name(name)):
             return False
         cluster.reservations.pop(hold_name(name), None)
@@ -131,7 +132,7 @@ class Holds:
             if name not in self.all and (node.drained_by == "us" or hold_name(name) in cluster.reservations):
                 self._adopt(node)
             elif node.drained_by == "gate" and not node.has_machine and "POWERING_UP" not in node.flags:
-                cluster.update_node(name, "State=UNDRAIN")
+                cluster.update_node(name, *UNDRAIN)
 
     def tend(self, name: str, visited: Container[str]) -> None:
         """A drained node runs no job, so for one of ours the reservation alone holds it."""
@@ -154,7 +155,7 @@ class Holds:
             reason = gate_reason or reason_for(name, "quarantined")
             cluster.update_node(name, "State=DRAIN", f"Reason={reason}")
         elif not wanted and node.drained_by:
-            cluster.update_node(name, "State=UNDRAIN")
+            cluster.update_node(name, *UNDRAIN)
         self.note(name, drained=wanted, changed_at=cluster.clock())
 
     def _reserve(self, name: str) -> None:

@@ -19,7 +19,7 @@ _FIELDS = (
 )
 _NOTHING = ("(null)", "N/A", "n/a")
 _INDEXES = re.compile(r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?")
-_PLACEHOLDER = re.compile(r"%([0-9]{0,2})([%AaJjNnstux])")
+_PLACEHOLDER = re.compile(r"%([0-9]{0,2})([%AabJjNnrstux])")
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -95,7 +95,7 @@ class Job(Struct, frozen=True, gc=False):
         if pattern in ("", f"{self.folder}/slurm-{self.id}.out"):
             return f"{self.folder}/slurm-{self.task if self.array else self.id}.out"
         numbers = {"A": self.array or self.id, "a": self.index or "4294967294", "j": self.id, "J": self.id}
-        numbers |= {"n": "0", "t": "0"}
+        numbers |= {"b": numbers["a"][-1], "r": str(self.attempt - 1), "n": "0", "t": "0"}
         words = {"%": "%", "N": self.batch_host, "s": "batch", "u": self.user, "x": self.name}
 
         def value(match: re.Match[str]) -> str:

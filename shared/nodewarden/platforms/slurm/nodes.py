@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from nodewarden.gate.program.slurm import DRAIN_PREFIX
 from nodewarden.platforms.slurm.commands import Rejected, Slurm, seconds
 
 OUR_REASON = "nodewarden:"
-GATE_REASON = "nodewarden gate:"
 
 Drainer = Literal["", "us", "gate", "others"]
 
@@ -56,9 +56,11 @@ class Node(Struct, frozen=True):
         """Who has it out of service. Slurm's own DOWN counts as someone else's."""
         if not self.flags & {"DRAIN", "DOWN", "FAIL"}:
             return ""
+        if "DRAIN" not in self.flags:  # a reason of ours is then that of a reboot, or one left from before
+            return "" if self.is_rebooting and self.reason.startswith(OUR_REASON) else "others"
         if self.reason.startswith(OUR_REASON):
-            return "us" if "DRAIN" in self.flags else ""
-        return "gate" if self.reason.startswith(GATE_REASON) else "others"
+            return "us"
+        return "gate" if self.reason.startswith(DRAIN_PREFIX) else "others"
 
 
 class Reservation(NamedTuple):

@@ -65,7 +65,10 @@ class Visits:
         if node.drained_by and not self._holds.in_force(node.name):
             raise ActionRefused(f"it can run no job: {node.reason}")
         if not node.is_empty:
-            raise ActionRefused("it is running jobs, and a probe needs the whole node")
+            running = (job for job in self._cluster.jobs.values() if job.state == "RUNNING")
+            if any(node.name in job.nodes and not job.is_ours for job in running):
+                raise ActionRefused("it is running jobs, and a probe needs the whole node")
+            return False  # a job is only just ending
         self._start(machine, "probe")
         return True
 

@@ -1,0 +1,95 @@
+"""What newer releases of Slurm print otherwise than the tests' own, as 24.11 and 26.05 were seen to."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from nodewarden.core.durations import DAY
+from nodewarden.platforms.slurm.cluster import Cluster
+from nodewarden.platforms.slurm.jobs import list_jobs
+from nodewarden.platforms.slurm.machines import Machines
+from nodewarden.platforms.slurm.nodes import list_nodes
+from nodewarden.platforms.slurm.sites import CycleCloud, Identity
+from nodewarden.settings import Settings
+from nodewarden.stores.memory import MemoryStore
+from tests.peers.installing import wait_until
+
+
+def nodes(state="IDLE", booted_at=100, more=""):
+    shown = f"""NodeName=n1 Arch=x86_64 CoresPerSocket=1
+   RealMemory=4000 AllocMem=0 FreeMem=3000 Sockets=1 Boards=1
+   State={state} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A
+   Partitions=main
+   BootTime={booted_at} SlurmdStartTime={booted_at + 5}
+   AllocTRES=
+   {more}
+"""
+    return list_nodes(Mock(run=Mock(return_value=shown)))
+
+
+def job(**fields):
+    def squeue(*_, SQUEUE_FORMAT2):
+        columns = (column.partition(":") for column in SQUEUE_FORMAT2.split(","))
+        return "".join(fields.get(name, "(null)") + separator for name, _, separator in columns) + "\n"
+
+    return list_jobs(Mock(run=squeue))[0]
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "drained_by"),
+    [
+        ("IDLE", "nodewarden: quarantined", ""),
+        ("DOWN+NOT_RESPONDING", "nodewarden: quarantined : Not responding", "others"),
+        ("DOWN+NOT_RESPONDING", "nodewarden gate: import tqdm: absent : Not responding", "others"),
+        ("DOWN+DRAIN+NOT_RESPONDING", "nodewarden: quarantined : Not responding", "us"),
+        ("DOWN+REBOOT_ISSUED", "nodewarden: rebooting : reboot issued", ""),
+    ],
+)
+def test_a_reason_that_has_outlasted_its_drain_is_no_drain_of_ours(state, reason, drained_by):
+    assert nodes(state, more=f"Reason={reason} [root@100]")["n1"].drained_by == drained_by
+
+
+@pytest.mark.parametrize(("shown", "exit_code"), [("3:0", 3), ("0:9", 137), ("768", 3)])
+def test_an_exit_code_is_read_in_either_form(shown, exit_code):
+    assert job(exit_code=shown).exit_code == exit_code
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [("/w/slurm-%A_%a.out", "slurm-7_23.out"), ("slurm-%j.out", "slurm-9.out"), ("%b.%2r", "3.01")],
+)
+def test_the_output_is_found_by_its_pattern(pattern, name):
+    task = {"JobArrayID": "7_23", "JobID": "9", "ArrayJobID": "7", "ArrayTaskID": "23", "RestartCnt": "1"}
+    assert job(**task, BatchHost="n1", WorkDir="/w", STDOUT=pattern).output_paths == {"stderr": f"/w/{name}"}
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    site = CycleCloud(tmp_path)
+    site.identify = lambda _: {"n1": Identity("node-id")}
+    parts = None, site, "hpc", Settings(), MemoryStore(), None
+    return Cluster(*parts, deliver=Mock(), clock=Mock(return_value=200.0), wake=Mock())
+
+
+def test_on_cyclecloud_slurms_instance_id_does_not_make_a_rebooted_machine_a_new_one(cluster):
+    machines, cluster.nodes = Machines(cluster), nodes("IDLE+CLOUD", more="InstanceId=vm-id")
+    machines.report(())
+    before = wait_until(
+        lambda: machines.identify() or (machines.get("n1").instance and machines.get("n1")), "n1"
+    )
+    machines.note("n1", reboot_ordered_at=150.0)
+    cluster.nodes = nodes("IDLE+CLOUD", booted_at=180, more="InstanceId=vm-id")
+    machines.report(())
+    assert (machines.get("n1").since, machines.get("n1").instance) == (before.since, "node-id")
+
+
+def test_a_dynamic_nodes_name_is_forgotten_a_day_after_it_has_gone(cluster):
+    machines, cluster.nodes = Machines(cluster), nodes("IDLE+CLOUD+DYNAMIC_NORM")
+    machines.report(())
+    cluster.nodes, remembered = {}, []
+    machines.report(())
+    for seconds in (DAY - 1, 2):
+        cluster.clock.return_value += seconds
+        machines.forget_unused_names()
+        remembered.append(len(cluster.store.page("notes|slurm|hpc|machines", "", 9)))
+    assert remembered == [1, 0]
