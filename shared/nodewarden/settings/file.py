@@ -23,6 +23,8 @@ from nodewarden.settings.notify import NotifySettings
 from nodewarden.settings.slurm import SlurmSettings
 from nodewarden.settings.table import Positive, Table, Text
 
+_MAX_FILE_BYTES = 2**20
+
 
 class SettingsError(Exception):
     """The settings cannot be used. The message names the setting."""
@@ -160,7 +162,10 @@ def load_settings(
     if path is None:
         return Settings(default_mode=default_mode, mode=mode, dry=dry)
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            raw = file.read(_MAX_FILE_BYTES + 1)
+        if len(raw) > _MAX_FILE_BYTES:
+            raise SettingsError(f"{path} is larger than 1 MiB, as no settings file is")
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from error
@@ -177,6 +182,8 @@ def read_settings(text: str, source: str, **options: Any) -> Settings:
         return Settings(tomllib.loads(text), **options)
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{source} is not valid TOML: {error}") from error
+    except RecursionError:
+        raise SettingsError(f"{source} is nested too deeply") from None
     except SettingsError as error:
         raise SettingsError(f"{source}: {error}") from error
 

@@ -16,6 +16,7 @@ from nodewarden.sources.histories.idle import IdleGap
 from nodewarden.sources.histories.runs import JobRun, as_reports, in_order
 
 MAX_ITEMS = 20_000_000
+MAX_BAD_IN_A_ROW = 50_000
 _LONGEST_GAP_SECONDS = 5 * 365 * DAY  # a row later than this after the rest has a wrong time
 
 
@@ -29,6 +30,7 @@ class Timeline:
         self._files: list[str] = []  # where each item was read
         self._lines = array("Q")
         self._reported: dict[tuple[object, ...], int] = {}
+        self._bad_in_a_row = 0
 
     def go_to(self, file: str, line: int) -> None:
         self.file, self.line = file, line
@@ -36,8 +38,12 @@ class Timeline:
     def note_bad(self, cause: str) -> None:
         self.skipped["bad"] += 1
         self._complain(f"{self.file}: line {self.line}: {cause}")
+        self._bad_in_a_row += 1
+        if self._bad_in_a_row > MAX_BAD_IN_A_ROW:
+            raise BadHistory(f"{self.file}: gave up after {MAX_BAD_IN_A_ROW:,} bad rows in a row: {cause}")
 
     def add(self, item: JobRun | Event) -> None:
+        self._bad_in_a_row = 0
         if len(self._items) >= MAX_ITEMS:
             raise BadHistory(f"there are more than {MAX_ITEMS:,} runs and events; replay a shorter time")
         self._items.append(item)
