@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from math import ceil
 from pathlib import Path
 
 from benchmarks.loads import as_batches, everyday, google
@@ -47,27 +48,35 @@ def against_parsing(trace, folder):
     print(f"  SQLite {disk:.1f} s, {disk / parse:.0f} times that ({wall:.1f} s by the wall clock)")
 
 
-def scaling(folder):
-    start_up, _ = cost(PIPE, times=3)
-    # Ten times the nodes, with five tasks on each. Then ten times the tasks, on nodes whose records are full.
-    sizes = (1_000, 5_000, 60), (10_000, 50_000, 600), (50, 5_000, 60), (50, 50_000, 60)
-    for nodes, tasks, seconds in sizes:
-        events = written(everyday(nodes, tasks, seconds=seconds), lines := folder / "scale")
-        cpu = cost(PIPE, lines, 3 if tasks < 10_000 else 1)[0] - start_up
+def scaling(folder, scale):
+    start_up, _ = cost(PIPE, times=ceil(5 * scale))
+
+    def seconds_per_event(nodes, tasks):
+        events = written(everyday(nodes, ceil(tasks * scale)), lines := folder / "scale")
+        cpu = cost(PIPE, lines, ceil(3 * scale))[0] - start_up
         print(f"{nodes:6,} nodes, {events:9,} events: {cpu:5.1f} s, {1e6 * cpu / events:.0f} µs each")
+        return max(cpu, 0.001) / events
+
+    # An event costs more the more attempts its node's record holds, so each pair has as many on a node.
+    few, many = seconds_per_event(1_000, 10_000), seconds_per_event(10_000, 100_000)
+    print(f"  ten times the nodes: {many / few:.2f} times as much for each event")
+    few, many = seconds_per_event(50, 10_000), seconds_per_event(50, 100_000)
+    print(f"  ten times the events: {10 * many / few:.1f} times as long")
 
 
-def status(folder):
-    written(everyday(10_000, 10_000), lines := folder / "status")
+def status(folder, scale):
+    nodes = ceil(10_000 * scale)
+    written(everyday(nodes, nodes), lines := folder / "status")
     cost((*PIPE, "--state", state := folder / "status.db"), lines)
     for options in ((), ("--json",)):
-        cpu, _ = cost((*NODEWARDEN, "status", "--state", state, *options), times=3)
-        print(*("status", *options), f"of 10,000 nodes: {cpu:.2f} s")
+        cpu, _ = cost((*NODEWARDEN, "status", "--state", state, *options), times=ceil(3 * scale))
+        print(*("status", *options), f"of {nodes:,} nodes: {cpu:.2f} s")
 
 
-def growth(folder):
+def growth(folder, scale):
     """One process, as an agent is, through twelve days of a pool of 20 nodes."""
-    batches, state = as_batches(everyday(20, 20 * 12 * 48, seconds=1800)), folder / "growth.db"
+    days, state = 12 * scale, folder / "growth.db"
+    batches = as_batches(everyday(20, ceil(20 * days * 48), seconds=1800))
     with subprocess.Popen(
         (*PIPE, "--state", state), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as pipe:
@@ -78,7 +87,7 @@ def growth(folder):
                 pages = int(Path(f"/proc/{pipe.pid}/statm").read_text().split()[1])
                 with closing(sqlite3.connect(state)) as database:
                     (rows,) = database.execute("SELECT count(*) FROM records").fetchone()
-                day, megabytes = 12 * number / len(batches), state.stat().st_size / 2**20
+                day, megabytes = days * number / len(batches), state.stat().st_size / 2**20
                 print(f"day {day:2.0f}: {rows:,} rows, {megabytes:.1f} MiB, memory {pages / 256:.0f} MiB")
 
 
@@ -89,12 +98,13 @@ def main():
         "--google", type=Path, metavar="FILE", help="task_events of Google's 2011 trace, gzipped"
     )
     parser.add_argument("--parts", nargs="*", choices=parts, default=list(parts))
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of tasks")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if options.google:
             against_parsing(options.google, Path(folder))
         for name in options.parts:
-            parts[name](Path(folder))
+            parts[name](Path(folder), options.scale)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from collections import Counter
 from math import ceil
 from unittest.mock import patch
 
+from benchmarks.arena.cluster import POOL, cloud_event, timestamp
 from benchmarks.loads import as_batches, everyday, google
 from nodewarden.deployment.handlers import Handlers
 from nodewarden.services.connect import connect
@@ -31,30 +32,37 @@ class MeteredStore(MemoryStore):
         self.clock, self.totals, self.by_second, self.sizes = clock, Counter(), Counter(), {}
 
     def get(self, key):
-        self._count("reads", key[0], ceil(self.sizes.get(key, 1) / 4096))
+        self._count("reads", key, ceil(self.sizes.get(key, 1) / 4096))
         return MemoryStore.get(self, key)
 
     def page(self, partition, after, limit):
         page = super().page(partition, after, limit)
-        self._count(
-            "reads", partition, ceil((sum(self.sizes[partition, row.row] for row in page) or 1) / 4096)
-        )
+        size = sum(self.sizes[partition, row.row] for row in page)
+        self._count("reads", (partition, after), ceil((size or 1) / 4096))
         return page
 
     def put(self, key, record, *rest):
         size = len(encode(record)) + _ITEM_BYTES
-        self._count("writes", key[0], ceil(size / 1024))
+        self._count("writes", key, ceil(size / 1024))
         version = super().put(key, record, *rest)
         self.sizes[key] = size
         return version
 
     def delete(self, key, expected):
-        self._count("writes", key[0], 1)
+        self._count("writes", key, 1)
         super().delete(key, expected)
 
-    def _count(self, kind, partition, units):
+    def peak(self, what):
+        """The most units in one second, and the kind of partition that took them."""
+        units, partition = max(
+            (n, place[0]) for (kind, place, _), n in self.by_second.items() if kind == what
+        )
+        return f"{units} {what} ({partition.partition('|')[0]})"
+
+    def _count(self, kind, key, units):
         self.totals.update({kind: 1, f"{kind} units": units})
-        self.by_second[kind, partition, int(self.clock())] += units
+        self.by_second[f"{kind} to a key", key, int(self.clock())] += units
+        self.by_second[f"{kind} to a partition", key[:1], int(self.clock())] += units
 
 
 def play(runs, batch_size, take, set_clock):
@@ -68,64 +76,70 @@ def play(runs, batch_size, take, set_clock):
     return sum(event["type"].endswith("started") for event in events)
 
 
-def on_cloud(text, batch_size):
+def on_cloud(text, runs, batch_size):
     settings, now = read_settings(text, "the settings"), []
     handlers = Handlers(settings, connect(settings), lambda: now[-1])
-    return play(everyday(100, 400, seconds=60), batch_size, handlers.take, now.append)
+    return play(runs, batch_size, handlers.take, now.append)
 
 
 def show(name, tasks, writes, reads, more=""):
     print(f"{name:44} {writes / tasks:5.2f} writes {reads / tasks:5.1f} reads {more}")
 
 
-def real_clients():
+def real_clients(runs):
     with running_moto() as url, patch.dict(os.environ, AWS_ENDPOINT_URL=url):
         for batch_size in (1, 100):
             text = create_stack()
             with recording() as calls:
-                tasks = on_cloud(text, batch_size)
+                tasks = on_cloud(text, runs, batch_size)
             made = Counter(call.action.removeprefix("dynamodb:") for call in calls)
             writes, reads = made["PutItem"] + made["DeleteItem"], made["GetItem"] + made["Query"]
             show(f"DynamoDB, 100 nodes, batches of {batch_size}", tasks, writes, reads)
     with azure_stack() as stack:
-        tasks = on_cloud(stack.settings, 1)
+        tasks = on_cloud(stack.settings, runs, 1)
         methods = Counter(call.method for call in stack.calls if call.service == "table")
         show("Tables, 100 nodes, batches of 1", tasks, methods.total() - methods["GET"], methods["GET"])
 
 
-def metered(name, runs, batch_size=1):
-    deployment = Deployment(mode="observe")
+def metered(name, runs, batch_size=1, *, announced=False):
+    """Unless the nodes are `announced`, each is first heard of when a task starts on it."""
+    runs, deployment = list(runs), Deployment(mode="observe")
     store = deployment.store = MeteredStore(lambda: deployment.now)
-    tasks = play(runs, batch_size, deployment.handlers.take, lambda at: setattr(deployment, "now", at))
+    deployment.now, handlers = moment(timestamp(0)), deployment.handlers
+    for node in {facts["nodes"][0] for *_, facts in runs} if announced else ():
+        handlers.take({"0": json.dumps(cloud_event("node.ready", node, 0, {"pool": POOL, "node": node}))})
+    store.totals.clear()
+    store.by_second.clear()
+    tasks = play(runs, batch_size, handlers.take, lambda at: setattr(deployment, "now", at))
     units = ", ".join(f"{store.totals[f'{kind} units'] / tasks:.1f}" for kind in ("writes", "reads"))
-    peaks = [
-        max((n, key[1]) for key, n in store.by_second.items() if key[0] == kind)
-        for kind in ("writes", "reads")
-    ]
-    hottest = ", ".join(f"{n} in {partition.partition('|')[0]}" for n, partition in peaks)
-    show(
-        name,
-        tasks,
-        store.totals["writes"],
-        store.totals["reads"],
-        f"(units: {units}; peak a second: {hottest})",
-    )
+    show(name, tasks, store.totals["writes"], store.totals["reads"], f"(units: {units})")
+    peaks = map(store.peak, ("writes to a key", "writes to a partition", "reads to a partition"))
+    print("    most units in a second:", ", ".join(peaks))
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.traffic", description=__doc__)
     parser.add_argument("--google", metavar="FILE", help="task_events of Google's 2011 trace, gzipped")
     parser.add_argument("--in-memory", action="store_true", help="leave out the real clients")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of tasks")
     options = parser.parse_args()
+
+    def load(nodes, tasks, **shape):
+        return list(everyday(nodes, ceil(tasks * options.scale), **shape))
+
     print("For each task:")
+    small, array = load(100, 400, seconds=60), {"array_size": 10_000, "seconds": 100}
     if not options.in_memory:
-        real_clients()
-    metered("100 nodes, as above", everyday(100, 400, seconds=60))
-    metered("1,000 nodes, 20 tasks each", everyday(1_000, 20_000))
-    metered("the same in batches of 100", everyday(1_000, 20_000), 100)
-    metered("10,000 nodes, 2 tasks each", everyday(10_000, 20_000))
-    metered("one array of 10,000, started in 10 s", everyday(10_000, 10_000, 10_000, seconds=100))
-    metered("3 nodes, a job at a time", everyday(3, 600, array_size=1, seconds=3600))
+        real_clients(small)
+    metered("100 nodes, as above", small)
+    metered("1,000 nodes, 20 tasks each", load(1_000, 20_000))
+    metered("the same in batches of 100", load(1_000, 20_000), 100)
+    metered("10,000 nodes, 2 tasks each", load(10_000, 20_000))
+    metered("one array of 10,000, started in 10 s", load(10_000, 10_000, **array), announced=True)
+    metered("the same on nodes never heard of", load(10_000, 10_000, **array))
+    broken = load(1_000, 10_000, array_size=10_000, seconds=2, failing=1)
+    metered("one array of 10,000 that all fails at once", broken, announced=True)
+    metered("3 nodes, a job at a time", load(3, 600, array_size=1, seconds=3600))
     if options.google:
         metered("Google's trace", google(options.google))
 

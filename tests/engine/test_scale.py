@@ -2,9 +2,9 @@
 
 import re
 
-from benchmarks.storm import CountingStore, storm
 from nodewarden.stores import keys
 from nodewarden.stores.records import MAX_RECORD_BYTES, decode, encode
+from tests.engine.storm import CountingStore, storm
 from tests.scene import DAY, Scene, burn, dump, event, names, quarantined, ready, run, siblings
 
 

@@ -1,6 +1,5 @@
 """One job fails ten times on every node of a large pool, beside the same job succeeding."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -41,7 +40,6 @@ class Result(NamedTuple):
     actions: int
     incidents: int
     calls_per_event: float
-    microseconds_per_event: float
 
 
 def batches(nodes: int, fails: bool) -> Iterator[list[Json]]:
@@ -63,30 +61,13 @@ def batches(nodes: int, fails: bool) -> Iterator[list[Json]]:
 
 def storm(nodes: int, fails: bool) -> Result:
     store = CountingStore()
-    warden, actions, events, failures, seconds = Warden(store), 0, 0, 0, 0.0
+    warden, actions, events, failures = Warden(store), 0, 0, 0
     for batch in batches(nodes, fails):
-        began = time.process_time()
         actions += len(warden.decide(batch))
-        seconds += time.process_time() - began
         events += len(batch)
         failures += sum(event["type"].endswith("failed") for event in batch)
     calls = store.reads + store.writes.total()
     for minute in range(1, 11):
         actions += len(warden.decide([cloud_event("sweep", "", 60 * minute, {})]))
     incidents = Reports(store, warden.engine.settings, float).incidents()
-    return Result(failures, actions, len(incidents), calls / events, 1e6 * seconds / events)
-
-
-def main() -> None:
-    print(f"{'nodes':>7} {'failures':>9} {'actions':>8} {'store calls/event':>18} {'µs/event':>9}")
-    for nodes in (1_000, 10_000):
-        for fails in (False, True):
-            result = storm(nodes, fails)
-            print(
-                f"{nodes:7} {result.failures:9} {result.actions:8} {result.calls_per_event:18.1f}"
-                f" {result.microseconds_per_event:9.0f}"
-            )
-
-
-if __name__ == "__main__":
-    main()
+    return Result(failures, actions, len(incidents), calls / events)

@@ -1,0 +1,48 @@
+"""The benchmarks' commands still run, here at sizes that measure nothing."""
+
+import gzip
+import re
+
+import pytest
+
+from tests import manual
+
+
+@pytest.fixture
+def trace(tmp_path):
+    """Three tasks in the form of Google's: one succeeds, one fails and one never ends."""
+    events = [(1, 0, 1), (2, 1, 1), (3, 2, 1), (60, 0, 4), (70, 1, 3)]
+    rows = "".join(f"{second}000000,,7,{index},m{index},{kind},user\n" for second, index, kind in events)
+    (path := tmp_path / "trace.csv.gz").write_bytes(gzip.compress(rows.encode()))
+    return {"task_events.csv.gz": path}
+
+
+def printed(command, smaller):
+    return manual.run(f"{command} {smaller}", manual.ROOT).stdout
+
+
+def test_the_arena():
+    command = manual.command("benchmarks", "benchmarks.arena")
+    table = printed(command, "--scenarios tiny_pool --seeds 1 --entrants oracle nodewarden")
+    assert re.search(r"(?m)^missed +0 +0$", table)
+
+
+def test_the_faults():
+    assert "2 seeds, 0 violations" in printed(manual.command("benchmarks", "benchmarks.faults"), "--seeds 2")
+
+
+def test_the_speed(trace):
+    figures = printed(manual.command("benchmarks", "benchmarks.speed", trace), "--scale 0.003")
+    for part in ("7 events: parsing alone", "ten times the events", "--json of 30 nodes", "day  0"):
+        assert part in figures
+
+
+def test_the_traffic(trace):
+    figures = printed(manual.command("benchmarks", "benchmarks.traffic", trace), "--scale 0.005")
+    writes = re.findall(r"([\d.]+) writes +[\d.]+ reads", figures)
+    assert len(writes) == 12
+    assert all(float(count) > 0 for count in writes)
+
+
+def test_the_million_jobs():
+    assert "500 jobs:" in printed("python -m benchmarks.million", "500")
