@@ -94,6 +94,8 @@ GUARDS = {
         "every decision is filed and published",
     ),
 }
+# Few seeds need these guards, so the search starts at one that did. A change to the engine may move it.
+FIRST_SEEDS = {"the pause, for what is owed": 132, "the hourly limit": 20, "stray actions": 538}
 
 
 @pytest.mark.parametrize("guard", GUARDS)
@@ -101,7 +103,8 @@ def test_the_simulator_notices_when_a_guard_is_removed(guard, monkeypatch):
     where, stand_in, promise = GUARDS[guard]
     with monkeypatch.context() as patched:
         patched.setattr(f"nodewarden.{where}", stand_in)
-        found = ((seed, broken) for seed in range(1000) if (broken := outcome(seed)[1]))
+        first = FIRST_SEEDS.get(guard, 0)
+        found = ((seed, broken) for seed in range(first, first + 2000) if (broken := outcome(seed)[1]))
         seed = next((seed for seed, broken in found if promise in ("", broken)), None)
     assert seed is not None, f"nothing missed {guard}"
     assert outcome(seed)[1] == ""
