@@ -119,9 +119,7 @@ def test_doctor_sees_the_cluster_and_uninstall_leaves_nothing_of_ours_on_it(monk
 
 
 def test_a_name_comes_back_clean_after_power_saving_but_not_while_it_is_kept():
-    settings = POWER_SAVING.replace("SuspendTime=3600", "SuspendTime=15").replace(
-        "Timeout=1\n", "Timeout=8\n"
-    )
+    settings = POWER_SAVING.replace("SuspendTime=3600", "SuspendTime=12")
     with running_pool(4, ["n2"], settings, node_settings="State=CLOUD", start_nodes=False) as pool:
         slurm, ours = pool.slurm, {"sudo ": "", "hpc-7": "n2"}
         with pool.embedded("repair", "can_launch = true"):
@@ -150,7 +148,7 @@ def test_a_name_comes_back_clean_after_power_saving_but_not_while_it_is_kept():
 
 
 def test_killing_the_agent_or_the_controller_loses_no_outcome_and_repeats_no_rerun():
-    with running_pool(4, broken=["n2"]) as pool:
+    with running_pool(4, broken=["n2"], settings="MessageTimeout=5") as pool:
         slurm = pool.slurm
         with pool.embedded("repair") as agent:
             agent.kill()

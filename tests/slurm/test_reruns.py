@@ -1,5 +1,7 @@
 """Reruns on real Slurm, and what becomes of the jobs that depended on the victims."""
 
+import signal
+from contextlib import suppress
 from unittest.mock import Mock
 
 import pytest
@@ -96,6 +98,37 @@ def test_a_rerun_that_was_cut_short_is_finished_after_a_restart(bench, monkeypat
         bench.requeue(job)
     bench.restart()
     wait_for_state(bench, job, "COMPLETED")
+
+
+@pytest.mark.parametrize("lost_before", ["--format=%D %x", "the next poll"])
+def test_a_rerun_that_the_controller_lost_in_a_crash_is_made_again(bench, monkeypatch, lost_before):
+    slurm, run, state = bench.slurm, bench.cluster.slurm.run, bench.slurm.folder / "state/job_state"
+    job = slurm.submit(FAILS_ONCE)
+    bench.end_of(job)
+    slurm.submit("sleep 600", "--nodes=3")  # so that the rerun waits
+    slurm.stop_controller(signal.SIGTERM)
+    saved = [state.read_bytes()]
+    slurm.start_controller()
+
+    def crash():
+        slurm.stop_controller()
+        state.write_bytes(saved.pop())
+        slurm.start_controller()
+
+    def crashing(*command, **variables):
+        if saved and lost_before in command:
+            crash()
+        return run(*command, **variables)
+
+    monkeypatch.setattr(bench.cluster.slurm, "run", crashing)
+    with suppress(ActionFailed):
+        bench.requeue(job)
+    if saved:
+        crash()
+    else:
+        bench.requeue(job)  # as the agent does with an order that has failed
+    bench.until(lambda: slurm.jobs("State", "RestartCnt")[job] == ("PENDING", "1"), "the rerun")
+    assert slurm.jobs("PriorityLong")[job] != "0"
 
 
 def test_a_job_that_needed_the_victim_is_revived_and_a_cancelled_one_is_named(bench, caplog):

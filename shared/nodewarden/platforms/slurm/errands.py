@@ -17,6 +17,7 @@ Purpose = Literal["evidence", "probe", "boot-report", "inventory", "stay-up"]
 _ARGUMENTS = {"evidence": ["--collect"], "inventory": ["--collect"], "boot-report": ["--last"], "probe": []}
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _WAIT_SECONDS = 90  # for a free CPU. Slurm itself then drops the job, so it cannot power a node up later.
+_STAY_UP_WAIT_SECONDS = 5  # a node that has no CPU free is not idle
 _MEGABYTES = 512
 
 
@@ -27,15 +28,16 @@ class Errand:
         self.purpose, self.is_cancelled = purpose, False
         if purpose == "stay-up":
             self._gate, command = b"", ["true"]
+            wait = _STAY_UP_WAIT_SECONDS
         else:
-            self._gate = build_gate(settings.gate).encode()
+            self._gate, wait = build_gate(settings.gate).encode(), _WAIT_SECONDS
             command = [settings.slurm.python, "-I", "-", *_ARGUMENTS[purpose]]
         self._minutes = ceil((max(settings.gate.timeout_seconds, 30) + 30) / MINUTE)
         # A probe must see the whole machine, and a job sees only the GPUs and the memory that it is given.
         size = ["--exclusive", "--mem=0"] if purpose == "probe" else [f"--mem={_memory(node)}"]
         self._srun = slurm.start(
             *("srun", f"--job-name={OUR_PREFIX}{purpose}", *placement(node, reservation), *size),
-            *(f"--immediate={_WAIT_SECONDS}", f"--time={self._minutes}", "--mpi=none", "--quiet"),
+            *(f"--immediate={wait}", f"--time={self._minutes}", "--mpi=none", "--quiet"),
             *("/usr/bin/env", f"PATH={_PATH}", *command),
         )
 

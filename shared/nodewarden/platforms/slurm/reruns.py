@@ -55,6 +55,9 @@ class Reruns:
                 return True
             if order.task in self._reruns:
                 return False
+        return self._begin(order)
+
+    def _begin(self, order: Requeue) -> bool:
         job = self._rerunnable(self._cluster.jobs.get(order.task), order)
         node = next(iter(order.avoid), job.nodes[0])
         machine = self._machines.get(node)
@@ -74,16 +77,26 @@ class Reruns:
     def tend(self) -> None:
         jobs = self._cluster.jobs
         for rerun in self._reruns.values():
-            # A controller that crashes can forget the release, and keep the requeue.
-            if not rerun.is_finished or _is_left_held(jobs.get(rerun.task), rerun):
-                with despite_refusals():
+            # A controller that crashes can forget the release and keep the requeue, or forget both.
+            job = jobs.get(rerun.task)
+            with despite_refusals():
+                if not rerun.is_finished or _is_left_held(job, rerun):
                     self._finish(rerun)
+                elif job and job.attempt == rerun.attempt and self._cluster.policy.acts:
+                    self._begin_again(rerun)
         if unlisted := [task for task in self._reruns if task not in jobs]:
             # squeue shows the tasks of an array that wait as one row.
             waiting = {job.array for job in jobs.values() if job.state == "PENDING"}
             for task in unlisted:
                 if task.partition("_")[0] not in waiting:
                     del self._reruns[task]
+
+    def _begin_again(self, rerun: Rerun) -> None:
+        try:
+            self._begin(Requeue(self._cluster.pool, rerun.task, rerun.attempt, rerun.avoid, ""))
+        except ActionRefused as error:
+            _log.warning("Slurm has lost the rerun of job %s, which is not made again: %s", rerun.task, error)
+            self._reruns.pop(rerun.task, None)
 
     def _rerunnable(self, job: Job | None, order: Requeue) -> Job:
         if job is None:
@@ -126,6 +139,7 @@ class Reruns:
             priority = min(rerun.priority + 1, _TOP_PRIORITY)
             with suppress(Rejected):  # it has started
                 slurm.run("scontrol", "update", f"JobId={job.task}", f"Priority={priority}")
+        self._cluster.jobs[job.task] = replace(job, reason="")  # or it looks forgotten until the next poll
         self._arrays.note_rerun(job)
         self._reruns[rerun.task] = replace(rerun, is_finished=True)
         return True
@@ -133,6 +147,8 @@ class Reruns:
     def _steer(self, job: Job, avoid: tuple[str, ...]) -> None:
         slurm, changes = self._cluster.slurm, ["StartTime=now"]
         row = slurm.run("squeue", "--noheader", "--array", f"--jobs={job.task}", "--format=%D %x").split()
+        if not row:
+            raise Rejected(f"job {job.task} no longer waits")
         width, excluded = int(row[0].partition("-")[0]), row[1:]
         nodes = [node for node in self._cluster.nodes.values() if node.name not in avoid]
         others = Counter(partition for node in nodes for partition in node.partitions)

@@ -125,16 +125,16 @@ class Visits:
             yield from ((machine, "inventory") for machine in peers[: max(0, wanted)])
 
     def _is_probe_due(self, node: Node, now: float) -> bool:
-        is_kept = keep_name(node.name) in self._cluster.reservations
-        return (
-            node.is_empty and node.answers and not is_kept and now >= self._probes.get(node.name, (0, 0))[0]
-        )
+        return self._is_free(node) and now >= self._probes.get(node.name, (0, 0))[0]
+
+    def _is_free(self, node: Node) -> bool:
+        return node.is_empty and node.answers and keep_name(node.name) not in self._cluster.reservations
 
     def _must_stay_up(self, node: Node, now: float) -> bool:
         """A machine's history ends with it, so power saving must wait for its victims' verdict."""
         cluster, configuration = self._cluster, self._cluster.configuration
         gap = min(configuration.suspend_seconds / 3, _LONGEST_IDLE_SECONDS)
-        if not (configuration.has_power_saving and cluster.policy.reruns and node.is_empty):
+        if not (configuration.has_power_saving and cluster.policy.reruns and self._is_free(node)):
             return False
         return now >= self._visited_at.get(node.name, 0.0) + gap and any(
             job.state in FAILED_STATES and job.may_requeue and node.name in job.nodes
