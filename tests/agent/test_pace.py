@@ -18,6 +18,11 @@ def test_endless_failures_add_at_most_thirty_polls_a_minute():
     assert 3600 < polls <= 3600 + 30 * 60
 
 
+def test_one_slow_answer_does_not_put_off_the_next_poll():
+    pace = Pace(1.0)
+    assert [pace.after_poll(took, saw_failure=False) for took in (0.01, 2.0, 2.0, 0.01)] == [1, 1, 8, 1]
+
+
 def test_a_slow_or_silent_controller_is_asked_less_often():
     pace = Pace(1.0)
     assert pace.after_poll(2.0, saw_failure=True) == 8.0

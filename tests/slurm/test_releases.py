@@ -6,6 +6,7 @@ import pytest
 
 from nodewarden.core.durations import DAY
 from nodewarden.platforms.slurm.cluster import Cluster
+from nodewarden.platforms.slurm.commands import Rejected, Slurm, SlurmError
 from nodewarden.platforms.slurm.jobs import list_jobs
 from nodewarden.platforms.slurm.machines import Machines
 from nodewarden.platforms.slurm.nodes import list_nodes
@@ -61,6 +62,21 @@ def test_an_exit_code_is_read_in_either_form(shown, exit_code):
 def test_the_output_is_found_by_its_pattern(pattern, name):
     task = {"JobArrayID": "7_23", "JobID": "9", "ArrayJobID": "7", "ArrayTaskID": "23", "RestartCnt": "1"}
     assert job(**task, BatchHost="n1", WorkDir="/w", STDOUT=pattern).output_paths == {"stderr": f"/w/{name}"}
+
+
+@pytest.mark.parametrize(
+    ("said", "is_final"),
+    [
+        ("Unexpected message received for job 1_2", False),
+        ("Rate limit exceeded, please retry later", False),
+        ("Job can not be altered now, try again later", False),
+        ("Requested operation is presently disabled for job 1_2", True),
+    ],
+)
+def test_a_controller_that_is_stopping_or_busy_has_refused_nothing(said, is_final):
+    with pytest.raises(SlurmError, match=said) as raised:
+        Slurm({}).run("sh", "-c", 'echo "$0" >&2; exit 1', said)
+    assert isinstance(raised.value, Rejected) == is_final
 
 
 @pytest.fixture

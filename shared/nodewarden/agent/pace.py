@@ -1,5 +1,7 @@
 """How soon to ask the controller again."""
 
+from math import inf
+
 from nodewarden.core.durations import MINUTE
 
 _WARY_SHARE = 2 / 3  # of the usual gap, while a machine that may have come up broken has room for a job
@@ -16,12 +18,14 @@ class Pace:
     """A broken node can kill ten jobs in a second, so the first failure brings the next polls forward."""
 
     def __init__(self, usual_seconds: float) -> None:
-        self._usual = usual_seconds
+        self._usual, self._last_took = usual_seconds, inf
         self._hurried_polls, self._allowance, self._wait_while_down = 0, float(_HURRIED_POLLS_PER_MINUTE), 0.0
 
     def after_poll(self, took_seconds: float, *, saw_failure: bool, is_wary: bool = False) -> float:
         """The seconds from the start of that poll to the start of the next."""
         self._wait_while_down = 0.0
+        # One slow answer is no slow controller, and a broken node would have the whole wait to itself.
+        took_seconds, self._last_took = min(took_seconds, self._last_took), took_seconds
         if saw_failure:
             self._hurried_polls = _HURRIED_POLLS_PER_FAILURE
         seconds = self._usual * (_WARY_SHARE if is_wary else 1)

@@ -11,9 +11,12 @@ _TIMEOUT_SECONDS = 30
 _PARALLELCLUSTER_BIN = "/opt/slurm/bin"
 # Defaults such as SQUEUE_USERS would change what the commands do, and a job has no use for our credentials.
 _INHERITED = re.compile(r"SLURM_CONF(_SERVER)?|LD_LIBRARY_PATH")
+# Slurm's words for a message that went astray, a controller that is busy or stopping, and a lack of rights.
 _NO_ANSWER = re.compile(
-    r"Unable to contact|timed out|Zero Bytes|Connection (refused|reset)|authenticat|standby|temporarily"
-    r"|Communication|configuration source|Unexpected missing socket|permission denied|Invalid user id",
+    r"Unable to (contact|process|connect)|timed out|Zero Bytes|Communication|Connection |Broken pipe"
+    r"|Unexpected (message|missing socket)|Message (send|receive) failure|message length|entire message"
+    r"|zero length message|Header lengths|would block|configuration source"
+    r"|standby|temporarily|Rate limit|try again (later|in)|authenticat|permission denied|Invalid user id",
     re.IGNORECASE,
 )
 
