@@ -1,5 +1,7 @@
 """The docs' way from a real slurmdbd to a verdict."""
 
+import re
+
 from tests import manual
 from tests.in_process import report
 from tests.peers.installing import wait_until
@@ -11,15 +13,17 @@ def test_the_history_that_sacct_gives_shows_the_broken_node(tmp_path):
     with running_pool(4, broken=["n2"], accounting=True) as pool, open_bench(pool) as bench:
         slurm, environment = pool.slurm, pool.slurm.environment
         array = pool.submit_array(20, 5, "--job-name=align | sort", imports=False)
-        bench.until(lambda: pool.outcomes(array).count("COMPLETED") == 3, "the array to end")
+        bench.until(lambda: pool.outcomes(array).count("COMPLETED") >= 3, "the first jobs to end")
         victim = next(task for task, node in pool.runs() if node == "n2")
         pool.hurry()
         bench.drain("n2")  # accounting has its own say in a reservation, and in our jobs
         bench.requeue(f"{array}_{victim}")
         bench.until(lambda: "inventory/system.txt" in bench.saved(), "the evidence")
         bench.end_of(f"{array}_{victim}", attempt=2)
+        states = "sacct", "--noheader", "--duplicates", "--allocations", "-S", "now-1hour", "-o", "State"
+        ended = re.compile("COMPLETED|FAILED|REQUEUED")
         wait_until(
-            lambda: "agent queue size: 0" in slurm.run("sdiag").partition("DBD")[2].lower(), "slurmdbd"
+            lambda: len(ended.findall(slurm.run(*states, "--jobs", array))) == 21, "slurmdbd to have all", 60
         )
 
         manual.run(manual.command("README", "sacct --allusers"), tmp_path, environment)

@@ -105,7 +105,7 @@ def test_a_rerun_that_the_controller_lost_in_a_crash_is_made_again(bench, monkey
     slurm, run, state = bench.slurm, bench.cluster.slurm.run, bench.slurm.folder / "state/job_state"
     job = slurm.submit(FAILS_ONCE)
     bench.end_of(job)
-    slurm.submit("sleep 600", "--nodes=3")  # so that the rerun waits
+    wait_for_state(bench, slurm.submit("sleep 600", "--nodes=3"), "RUNNING")  # so that the rerun waits
     slurm.stop_controller(signal.SIGTERM)
     saved = [state.read_bytes()]
     slurm.start_controller()

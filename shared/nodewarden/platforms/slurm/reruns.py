@@ -125,6 +125,8 @@ class Reruns:
         """Takes the steps after `requeuehold`. False if that itself never happened."""
         slurm = self._cluster.slurm
         job = next((job for job in list_jobs(slurm, rerun.task) if job.task == rerun.task), None)
+        if job:  # the last poll may show a requeue that has been lost since, or not yet show this one
+            self._cluster.jobs[job.task] = job
         if job is None or job.attempt == rerun.attempt:
             del self._reruns[rerun.task]
             return False
@@ -139,7 +141,7 @@ class Reruns:
             priority = min(rerun.priority + 1, _TOP_PRIORITY)
             with suppress(Rejected):  # it has started
                 slurm.run("scontrol", "update", f"JobId={job.task}", f"Priority={priority}")
-        self._cluster.jobs[job.task] = replace(job, reason="")  # or it looks forgotten until the next poll
+        self._cluster.jobs[job.task] = replace(job, reason="")  # it is no longer held
         self._arrays.note_rerun(job)
         self._reruns[rerun.task] = replace(rerun, is_finished=True)
         return True
