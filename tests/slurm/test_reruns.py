@@ -128,7 +128,7 @@ def test_a_rerun_that_the_controller_lost_in_a_crash_is_made_again(bench, monkey
     else:
         bench.requeue(job)  # as the agent does with an order that has failed
     bench.until(lambda: slurm.jobs("State", "RestartCnt")[job] == ("PENDING", "1"), "the rerun")
-    assert slurm.jobs("PriorityLong")[job] != "0"
+    bench.until(lambda: slurm.jobs("PriorityLong")[job] != "0", "its release")
 
 
 def test_a_job_that_needed_the_victim_is_revived_and_a_cancelled_one_is_named(bench, caplog):
