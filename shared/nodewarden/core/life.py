@@ -169,6 +169,8 @@ def _from_hold(node: Node, verdict: Verdict, now: float) -> Move | None:
     if not verdict.strikes:
         remark = f"{node.name} has no failure to answer for."
         return Move(_back(standing, now), "release", remark, on_evidence=False)
+    if thresholds.is_too_soon_to_clear(standing, verdict, now):
+        return None
     if not verdict.unexplained or (verdict.odds < CLEAR_ODDS and verdict.streak < 2):
         return Move(_back(standing, now, cleared=True), "release", "That clears the node.", acquits=True)
     unvouched = not any(strike.vouched for strike in verdict.unexplained)

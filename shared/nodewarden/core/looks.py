@@ -7,15 +7,14 @@ from nodewarden.core.durations import HOUR, MINUTE
 from nodewarden.core.judge import Verdict
 from nodewarden.core.life import PROBATION_SECONDS, overruled
 from nodewarden.core.node import Node
-from nodewarden.core.thresholds import SHORTEST_HOLD_SECONDS, enough_failures
+from nodewarden.core.thresholds import SHORTEST_HOLD_SECONDS, TEST_DELAY_SECONDS, enough_failures
 
 WATCH_ODDS = 0.01
-TEST_DELAY_SECONDS = 5.0
 
 
 def is_time_to_test(node: Node, verdict: Verdict, now: float) -> bool:
     """With siblings to go by there is no hurry, and a moment's wait lets other bad nodes be held first."""
-    unhurried = any(strike.siblings.lived_meanwhile >= 1 for strike in verdict.unexplained)
+    unhurried = any(s.siblings_run or s.siblings.lived_meanwhile >= 1 for s in verdict.strikes)
     return node.state == "held" and now >= node.standing.since + TEST_DELAY_SECONDS * unhurried
 
 

@@ -43,6 +43,7 @@ class Strike(Struct, frozen=True, kw_only=True):
     explained: bool  # by what happened on other nodes
     common: bool  # such tasks die on other nodes often enough that a run of them is no surprise
     siblings: Tally
+    siblings_run: bool  # some have not ended, though they may be too young to show anything
     controls: Sequence[Control]
     vouched: bool  # some task of anyone's has started elsewhere since the trouble began, and lived
     rerun: Rerun
@@ -102,6 +103,7 @@ class _Scales:
             explained=max(alibi, elsewhere) >= EXPLAINED,
             common=elsewhere >= COMMON,
             siblings=of_workload,
+            siblings_run=any(control.attempt.outcome == "running" for control in siblings),
             controls=siblings if of_workload.lived else cousins,
             vouched=any(
                 control.attempt.at >= trouble[0] and outlived(control.attempt, failure, heard_until) == 1

@@ -16,6 +16,7 @@ CLEAR_ODDS = 0.1
 DOUBT_ODDS = 1.0  # a quarantine ends once the node is more likely sound than not
 
 SHORTEST_HOLD_SECONDS = MINUTE  # unless the node is cleared
+TEST_DELAY_SECONDS = 5.0  # for siblings to show whether they live, and for other bad nodes to be held
 BACK_OFF = 4  # each further quarantine, or unanswered hold, is this many times as long as the last
 
 
@@ -70,6 +71,15 @@ def is_guilty(standing: Standing, verdict: Verdict, now: float) -> bool:
         return True
     # One owner's failures may be a range of bad inputs. Only reruns can tell, so they get the whole hold.
     return was_held and has_waited(standing, now, in_full=is_testing(standing, verdict))
+
+
+def is_too_soon_to_clear(standing: Standing, verdict: Verdict, now: float) -> bool:
+    """Until its running siblings are old enough to count, another bad node's failures can clear it."""
+    return (
+        now < standing.since + TEST_DELAY_SECONDS
+        and any(strike.siblings_run for strike in verdict.strikes)
+        and not any(strike.rerun == "died" for strike in verdict.strikes)
+    )
 
 
 def is_testing(standing: Standing, verdict: Verdict) -> bool:
