@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # More than the cores, because the tests on real Slurm and Terraform mostly wait.
-WORKERS ?= 5
+WORKERS ?= 4
 
 .PHONY: demo test lint setup lock package bench
 
@@ -26,8 +26,11 @@ setup: .venv/installed
 	$(PIP_INSTALL) -c requirements.lock -e .
 	touch $@
 
+# uv is several times as quick, but knows nothing of a mirror that only pip has been told of.
 .venv/installed: .venv/runnable
-	$(PIP_INSTALL) --no-compile -r requirements.lock
+	$(PIP_INSTALL) -c requirements.lock uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements.lock \
+		|| $(PIP_INSTALL) --no-compile -r requirements.lock
 	touch $@
 
 # The lock pins versions and names no index, so it works behind any mirror.

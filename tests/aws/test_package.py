@@ -1,7 +1,6 @@
 """What the two zips hold."""
 
 import filecmp
-import json
 import subprocess
 import sys
 from zipfile import ZipFile
@@ -9,21 +8,11 @@ from zipfile import ZipFile
 import pytest
 
 from benchmarks import cold_start
-from tests import manual
-from tests.clone import QUICK_MAKE, set_up_clone
 from tests.peers.installing import ROOT
-from tools.package import PYTHONS, TARGETS, build, find_python
+from tests.zips import names, top
+from tools.package import PYTHONS, build, find_python
 
 pytestmark = pytest.mark.xdist_group("lambda-zip")
-
-
-def names(path):
-    with ZipFile(path) as archive:
-        return archive.namelist()
-
-
-def top(entries, folder=""):
-    return {name.removeprefix(folder).split("/")[0] for name in entries if name.startswith(folder)}
 
 
 def test_the_lambda_zip_holds_no_azure_sdk_and_is_small_enough_to_upload(lambda_zip):
@@ -31,21 +20,6 @@ def test_the_lambda_zip_holds_no_azure_sdk_and_is_small_enough_to_upload(lambda_
     assert {"lambdas", "nodewarden", "boto3", "pydantic", "LICENSE"} <= entries
     assert [name for name in entries if name.startswith(("azure", "msal", "functions", "rich", "moto"))] == []
     assert lambda_zip.stat().st_size < 50 * 10**6
-
-
-def test_make_builds_both_zips_for_the_latest_python_and_azures_holds_no_aws_sdk(tmp_path):
-    manual.run(manual.command("aws", "make package"), set_up_clone(tmp_path), QUICK_MAKE)
-    for name in TARGETS:
-        facts = json.loads((tmp_path / f"dist/{name}.json").read_text())
-        assert facts == {"python": "3.13", "architecture": "x86_64"}
-        assert "_pydantic_core.cpython-313-x86_64-linux-gnu.so" in " ".join(
-            names(tmp_path / f"dist/{name}.zip")
-        )
-    entries = names(tmp_path / "dist/azure.zip")
-    assert top(entries) == {"host.json", "function_app.py", "functions", ".python_packages", "LICENSE"}
-    libraries = top(entries, TARGETS["azure"].libraries + "/")
-    assert {"nodewarden", "azure", "pydantic"} <= libraries
-    assert [name for name in libraries if name.startswith(("boto", "aws", "s3transfer", "lambdas"))] == []
 
 
 def test_a_python_that_pyenv_has_and_has_not_chosen_is_found(tmp_path, monkeypatch):

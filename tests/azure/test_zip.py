@@ -18,19 +18,27 @@ from tests.azure.stack import MAX_TRIES, azure_stack
 from tests.azure.worker import running_worker, runtime_python
 from tests.clone import QUICK_MAKE, set_up_clone
 from tests.in_process import nodewarden, report
+from tests.zips import names, top
+from tools.package import TARGETS
 
 pytestmark = pytest.mark.xdist_group("azure-zip")
 
 
 @pytest.fixture(scope="module")
-def app(tmp_path_factory):
+def dist(tmp_path_factory):
+    clone = set_up_clone(tmp_path_factory.mktemp("clone"))
+    pages = manual.command("azure", "make package"), manual.command("aws", "make package")
+    (command,) = {text.partition("#")[0].strip() for text in pages}
+    manual.run(command, clone, QUICK_MAKE)
+    return clone / "dist"
+
+
+@pytest.fixture(scope="module")
+def app(dist, tmp_path_factory):
     runtime_python()
-    folder = tmp_path_factory.mktemp("azure-zip")
-    clone = set_up_clone(folder / "clone")
-    manual.run(manual.command("azure", "make package"), clone, QUICK_MAKE)
-    with ZipFile(clone / "dist/azure.zip") as archive:
-        archive.extractall(folder / "app")
-    return folder / "app"
+    with ZipFile(dist / "azure.zip") as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("app"))
+    return folder
 
 
 @pytest.fixture
@@ -50,6 +58,18 @@ def states(stack):
 
 def ready(node, **data):
     return cloud_event("node.ready", time.time(), {"pool": "hpc", "node": node, **data})
+
+
+def test_make_builds_both_zips_for_the_latest_python_and_azures_holds_no_aws_sdk(dist):
+    for name in TARGETS:
+        facts = json.loads((dist / f"{name}.json").read_text())
+        assert facts == {"python": "3.13", "architecture": "x86_64"}
+        assert "_pydantic_core.cpython-313-x86_64-linux-gnu.so" in " ".join(names(dist / f"{name}.zip"))
+    entries = names(dist / "azure.zip")
+    assert top(entries) == {"host.json", "function_app.py", "functions", ".python_packages", "LICENSE"}
+    libraries = top(entries, TARGETS["azure"].libraries + "/")
+    assert {"nodewarden", "azure", "pydantic"} <= libraries
+    assert [name for name in libraries if name.startswith(("boto", "aws", "s3transfer", "lambdas"))] == []
 
 
 def test_a_bad_node_is_quarantined_and_the_bus_is_told(stack):
