@@ -1,4 +1,4 @@
-"""Writes the fixtures of the current format, once: `python -m tests.compatibility.freeze`."""
+"""Writes the fixtures of this version into a new folder: `python -m tests.compatibility.freeze`."""
 
 import json
 import os
@@ -91,6 +91,8 @@ def dump(path, rows):
 def main():
     isolate()
     folder = Path(__file__).with_name(f"format-{FORMAT}")
+    if earlier := list(folder.parent.glob(f"{folder.name}*")):
+        folder = folder.with_name(f"{folder.name}.{len(earlier)}")
     folder.mkdir()
     dump(
         folder / "kinds.jsonl",

@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 
 from nodewarden.cli.app import build_app
 from nodewarden.services.connect import connect
-from nodewarden.settings import load_settings
+from nodewarden.settings import load_settings, read_settings
 from nodewarden.sources.events import read_event
 from nodewarden.stores import keys
-from nodewarden.stores.records import FORMAT
+from nodewarden.stores.records import FORMAT, Note
 from nodewarden.stores.sqlite import SqliteStore
 from nodewarden.stores.store import StoreError
 from tests.aws.stack import client, create_stack
@@ -93,7 +93,15 @@ def store_of(path):
 
 
 def test_this_format_has_its_fixtures():
-    assert FORMATS[-1].name == f"format-{FORMAT}"
+    assert FORMATS[-1].stem == f"format-{FORMAT}"
+
+
+def test_a_record_that_spans_two_properties_of_an_entity_is_read():
+    data = b"\x01" + msgpack.encode({"type": "note", "data": bytes(70_000)})
+    with azure_stack() as stack:
+        entity = {"PartitionKey": "p", "RowKey": "r", "Data": data[:60_000], "More": data[60_000:]}
+        stack.table().create_entity(entity)
+        assert connect(read_settings(stack.settings, "")).store.get(("p", "r")).record == Note(bytes(70_000))
 
 
 @each_format
