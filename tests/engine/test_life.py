@@ -177,3 +177,10 @@ def test_a_resume_that_is_heard_of_only_after_the_verdict_still_wins():
     scene = quarantined()
     assert scene.reports.explain("n0")[0].node.standing.since > EPOCH + 35
     assert scene.send([event("node.resumed", 35, node="n0")]).releases == ["n0"]
+
+
+def test_a_resume_counts_for_a_machine_that_is_only_heard_of_afterwards():
+    new = {"name": "n0", "instance": "i-new"}
+    scene = Scene().play(ready(names(10)[1:]), ready(["n0"], instance="i-old"), siblings(names(10)[1:], 10))
+    scene.send([event("node.resumed", 60, node="n0", instance="i-new")]).send(burn(new, 10))
+    assert scene.wait(60).drains == []

@@ -172,7 +172,7 @@ def with_event(node: Node, event: NodeEvent) -> Node:
         return _with_sighting(node, Instance(event.instance, event.time, event.time))
     elif isinstance(event, NodeGone):
         return _with_sighting(node, Instance(event.instance, gone=event.time))
-    elif event.instance and node.machine.instance not in ("", event.instance):
+    elif _is_an_earlier_machine(node, event.instance):
         return node
     elif isinstance(event, NodeDrained):
         return replace(node, others_drained_at=max(node.others_drained_at, event.time))
@@ -181,6 +181,12 @@ def with_event(node: Node, event: NodeEvent) -> Node:
     elif isinstance(event, NodeKept):
         return replace(node, kept=max(node.kept, (event.time, event.until)))
     return node
+
+
+def _is_an_earlier_machine(node: Node, instance: str) -> bool:
+    """One that has never been heard of may be the next, whose arrival is late or lost."""
+    is_another = bool(instance) and node.machine.instance not in ("", instance)
+    return is_another and any(known.id == instance for known in node.instances)
 
 
 def _with_sighting(node: Node, sighting: Instance) -> Node:
