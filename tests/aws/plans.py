@@ -2,15 +2,12 @@
 
 import json
 from functools import cache
-from hashlib import sha256
 from os import environ
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from filelock import FileLock
-
 from nodewarden.core.policy import MODES
-from tests.peers.installing import PEERS, ROOT
+from tests.peers.installing import ROOT, made_once
 from tests.peers.terraform import Terraform
 
 NAME = "nw-00000000"
@@ -79,12 +76,7 @@ def planned(mode, variant="default"):
 def _plans():
     """Kept until the module changes."""
     sources = [path.read_text() for path in sorted((ROOT / "infra/aws").glob("*.tf"))]
-    path = PEERS / "aws-plans" / f"{sha256(repr([sources, _MODULES]).encode()).hexdigest()}.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            path.write_text(json.dumps(_plan()))
-    return json.loads(path.read_text())
+    return made_once("aws-plans", repr([sources, _MODULES]).encode(), _plan)
 
 
 def _plan():

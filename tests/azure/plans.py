@@ -5,13 +5,10 @@ import json
 import shutil
 import tempfile
 from functools import cache
-from hashlib import sha256
 from pathlib import Path
 
-from filelock import FileLock
-
 from nodewarden.core.policy import MODES
-from tests.peers.installing import PEERS, ROOT
+from tests.peers.installing import ROOT, made_once
 from tests.peers.terraform import Terraform
 
 SUBSCRIPTION = "/subscriptions/00000000-0000-0000-0000-000000000000"
@@ -98,12 +95,7 @@ def _plans():
     """Made once for all test processes, and kept until the module or this file changes."""
     module = ROOT / "infra/azure"
     sources = [Path(__file__), *sorted(module.glob("*.tf")), *sorted(module.glob("tests/mocks/*"))]
-    path = PEERS / "azure-plans" / f"{sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()}.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            path.write_text(json.dumps(_plan_all()))
-    return json.loads(path.read_text())
+    return made_once("azure-plans", b"".join(map(Path.read_bytes, sources)), _plan_all)
 
 
 def _plan_all():

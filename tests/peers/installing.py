@@ -1,10 +1,12 @@
 """Installs components under .peers/, once, however many test processes ask."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import time
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,16 @@ def installed(name, *commands):
                 _run(name, [str(word).replace("{folder}", str(folder)) for word in command])
             mark.write_text(repr(commands))
     return folder
+
+
+def made_once(name, inputs, make):
+    """What `make` returns, kept as JSON for every test process until the bytes of `inputs` change."""
+    path = PEERS / name / f"{sha256(inputs).hexdigest()}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            path.write_text(json.dumps(make()))
+    return json.loads(path.read_text())
 
 
 def from_conda(name, *packages):
