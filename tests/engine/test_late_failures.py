@@ -35,6 +35,20 @@ def test_a_timeout_does_not_count_where_the_limit_is_tight():
     assert (scene.decisions(), scene.scheduler.probes) == ([], [])
 
 
+@pytest.mark.parametrize(("retries_take", "state"), [(400, "quarantined"), (1500, "serving")])
+def test_timeouts_stop_counting_once_the_same_tasks_have_needed_longer_elsewhere(retries_take, state):
+    scene = timeouts(400, mode="quarantine")
+    assert scene.state("n0") == "quarantined"
+    facts = {"attempt": 2, "resources": "more"}
+    scene.play(
+        *(
+            run(owner, node, scene.now, retries_take, owner=owner, workload=owner, **facts)
+            for owner, node in zip("abc", NODES[1:], strict=False)
+        )
+    )
+    assert scene.wait(5 * MINUTE).state("n0") == state
+
+
 def test_an_observed_node_that_hung_its_tasks_is_judged_on_the_short_ones_that_it_runs_once_repaired():
     scene = timeouts(400, mode="observe")
     scene.play(*(run(f"t{n}", "n0", scene.now + 30 * n, 20) for n in range(8))).wait(5 * MINUTE)

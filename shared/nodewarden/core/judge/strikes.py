@@ -97,7 +97,9 @@ class _Weigher:
             [*found["workload"], *(run for run in self.reruns if run.attempt.task in tasks)]
         )
         siblings = self._on_like_hardware(anywhere, failure)
-        if failure.timed_out and not was_limit_enough(failure, siblings, heard_until):
+        if failure.timed_out and (
+            not was_limit_enough(failure, siblings, heard_until) or self._needed_longer(failure)
+        ):
             return None
         of_others = self._comparable(c for c in found["owner"] if c.attempt.group != group)
         owner_controls = [] if failure.timed_out else self._on_like_hardware(of_others, failure)
@@ -136,6 +138,11 @@ class _Weigher:
             excuse=excuse,
             together=self._together(failure),
         )
+
+    def _needed_longer(self, timeout: Attempt) -> bool:
+        """Whether the same task succeeded on another node, but only with more time than it had here."""
+        reruns = (run.attempt for run in self.reruns if run.attempt.task == timeout.task)
+        return any(a.outcome == "succeeded" and (a.seconds or 0.0) > (timeout.seconds or inf) for a in reruns)
 
     def _on_like_hardware(self, controls: list[Control], failure: Attempt) -> list[Control]:
         """A task that runs well on other hardware may still be unable to run on this."""
