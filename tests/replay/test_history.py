@@ -100,6 +100,27 @@ def test_a_workflow_managers_retry_under_a_new_id_is_the_same_task(name, sibling
     assert not any(event.rerunnable for event in read.events)
 
 
+def test_a_job_is_no_retry_while_another_of_its_name_is_running():
+    name = "nf-CALL_(sample_1)"
+    burned = [row(job, job, job + 1, nodes="n2", name=name) for job in (2, 3, 4)]
+    read = Read(table(row(1, 0, 50, "COMPLETED", name=name), *burned))
+    assert [attempt.key for attempt in read.ended] == [("2", 1), ("3", 1), ("4", 1), ("1", 1)]
+
+
+def test_nextflows_exit_code_for_the_time_limit_is_a_timeout():
+    read = Read(table(row(1, name="nf-CALL_(1)", exit_code="140:0"), row(2, 0, 6, exit_code="140:0")))
+    assert [(attempt.timed_out, attempt.exit_code) for attempt in read.ended] == [(True, None), (False, 140)]
+
+
+@pytest.mark.parametrize("name", ["nodewarden-evidence", "nodewarde+"])
+def test_nodewardens_own_jobs_do_not_show_that_a_node_works(name):
+    read = Read(table(row(1), row(2, 6, 7, "COMPLETED", name=name, user="root")))
+    assert ([attempt.task for attempt in read.ended], read.skipped) == (
+        ["1"],
+        {"of nodewarden's own jobs": 1},
+    )
+
+
 def test_snakemakes_slurm_plugin_is_known_by_its_comment():
     rows = [
         row(job, 9 * job, 9 * job + 5, name="0f3a9c2e-run") + f"|rule_map_wildcards_{job % 2}"

@@ -9,7 +9,8 @@ from typing import TypeVar
 from nodewarden.core.records.attempts import Attempt, Reason
 from nodewarden.events import error_text
 from nodewarden.events.fields import checked_name, instance_id, tag
-from nodewarden.platforms.slurm.states import REQUEUED
+from nodewarden.platforms.slurm.jobs import OUR_PREFIX
+from nodewarden.platforms.slurm.states import REQUEUED, is_disguised_timeout
 from nodewarden.platforms.slurm.workloads import Lineage, Workloads
 from nodewarden.replay.cells import JobId, elapsed_seconds, exit_code, fate_of, job_id, raw_seconds
 from nodewarden.replay.errors import BadHistory, BadRow, NotARun
@@ -25,6 +26,7 @@ MAX_LISTED_NODES = 250_000  # a few short host lists could otherwise fill the me
 
 _NOTHING = ("", "unknown", "none", "none assigned", "(null)", "null", "n/a", "na", "nan", "-")
 _NO_EVIDENCE = ("cancelled", "preempted", "out_of_memory")
+_OUR_NAMES = OUR_PREFIX, f"{OUR_PREFIX[:9]}+"  # sacct cuts a name to ten characters by default
 _NAME_CHARACTERS = 1024  # no pattern is run on more
 
 
@@ -64,7 +66,12 @@ class RowReader:
             raise BadRow("State is empty")
         if row["nodelist"].lower() in _NOTHING or ("start" in row and row["start"].lower() in _NOTHING):
             raise NotARun("never ran")
+        if row.get("jobname", "").startswith(_OUR_NAMES):  # they succeed on a broken node too
+            raise NotARun("of nodewarden's own jobs")
         outcome, stated, points_at_node, reason = _field("State", row, fate_of)
+        code = exit_code(row.get("exitcode", ""))
+        if outcome == "failed" and not reason and is_disguised_timeout(row.get("jobname", ""), code):
+            outcome, stated, points_at_node, reason = fate_of("TIMEOUT")
         if outcome is None:
             raise NotARun("never ran")
         started = self._start(row)
@@ -78,7 +85,6 @@ class RowReader:
         owner = next(filter(None, map(row.get, self._owner_fields)), "")
         lineage = self._lineage(row, owner, job)
         message = row.get("message", "") if outcome == "failed" else ""
-        code = exit_code(row.get("exitcode", ""))
         attempt = Attempt(
             task=job.task,
             number=1,

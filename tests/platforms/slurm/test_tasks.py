@@ -1,6 +1,7 @@
 """What is reported of jobs, and what is read of their output."""
 
 import os
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -173,6 +174,29 @@ def test_a_workflow_managers_retry_is_the_same_task_and_is_not_ours_to_rerun(ben
     assert bench.end_of(first)["rerunnable"] is False
     bench.slurm.submit("true", "--job-name=nf-ALIGN_(sample_7)")
     assert bench.end_of(first, attempt=2)["workload"] == "root/nf-ALIGN"
+
+
+def test_jobs_that_were_waiting_under_a_failed_jobs_name_are_no_retries_and_only_one_later_job_is(bench):
+    def submit(script, *options):
+        return bench.slurm.submit(script, "--job-name=nf-CALL_(sample_7)", *options)
+
+    submit("true", "--hold")
+    submit("sleep 600", "--nodelist=n1")
+    sibling, failed = submit("true", "--hold"), submit("exit 1")
+    bench.end_of(failed)
+    second = int(time.time())
+    bench.slurm.run("scontrol", "release", sibling)
+    bench.wait_for("task.succeeded", task=sibling, attempt=1)
+
+    wait_until(lambda: time.time() >= second + 1, "the next second")
+    retry = submit("sleep 600")
+    assert bench.wait_for("task.started", task=failed, attempt=2)["nodewarden_job"] == retry
+    bench.wait_for("task.succeeded", task=submit("true"), attempt=1)
+
+
+def test_nextflows_exit_on_the_warning_of_the_time_limit_is_a_timeout(bench):
+    task, other = bench.slurm.submit("exit 140", "--job-name=nf-SORT_(1)"), bench.slurm.submit("exit 140")
+    assert (bench.end_of(task)["reason"], bench.end_of(other)["reason"]) == ("timeout", "error")
 
 
 def test_a_name_is_only_ever_text(bench):

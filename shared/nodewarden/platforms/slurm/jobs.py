@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from nodewarden.platforms.slurm.commands import Rejected, Slurm, SlurmError, seconds
 from nodewarden.platforms.slurm.hostlist import expand
-from nodewarden.platforms.slurm.states import REASONS
+from nodewarden.platforms.slurm.states import REASONS, is_disguised_timeout
 
 OUR_PREFIX = "nodewarden-"
 REQUEUE_NOTE = "nodewarden: requeued"
@@ -247,15 +247,18 @@ def without_requeue_note(comment: str) -> str:
 
 def _job(values: list[str]) -> Job:
     row = {field: "" if value in _NOTHING else value for field, value in zip(_FIELDS, values, strict=True)}
+    state, wait_status = row["State"], _wait_status(row["exit_code"])
+    if state == "FAILED" and is_disguised_timeout(row["Name"], _shell_code(wait_status)):
+        state = "TIMEOUT"
     return Job(
         task=row["JobArrayID"].strip(),
         id=row["JobID"],
         array=row["ArrayJobID"] if row["ArrayTaskID"] else "",
         index=row["ArrayTaskID"],
-        state=row["State"],
+        state=state,
         reason=row["Reason"],
         attempt=_number(row["RestartCnt"]) + 1,
-        wait_status=_wait_status(row["exit_code"]),
+        wait_status=wait_status,
         submitted=seconds(row["SubmitTime"]),
         eligible=seconds(row["EligibleTime"]),
         started=seconds(row["StartTime"]),

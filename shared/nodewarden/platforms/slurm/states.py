@@ -9,6 +9,8 @@ REQUEUED = "it was requeued, and Slurm does not say why"
 NODE_FAILED = "the scheduler ended it because a node failed"
 LAUNCH_FAILED = "the scheduler could not launch it"
 
+_ENDED_BY_SIGUSR2 = 140  # on the node's Linux, whatever system reads the history
+
 
 class JobState(NamedTuple):
     code: str  # the short form, if there is one
@@ -66,6 +68,11 @@ FAILED_STATES = frozenset(name for name in REASONS if STATES[name].outcome == "f
 ENDING_FLAGS = tuple(
     name for name, state in STATES.items() if state.outcome in ("failed", "excused") and name not in REASONS
 )
+
+
+def is_disguised_timeout(job_name: str, exit_code: int | None) -> bool:
+    """Nextflow has Slurm send SIGUSR2 just before the time limit, and exits on it. Slurm then says FAILED."""
+    return exit_code == _ENDED_BY_SIGUSR2 and job_name.startswith("nf-")
 
 
 def shell_exit_code(code: int, signal: int) -> int:

@@ -8,14 +8,11 @@ from signal import SIGILL
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodewarden.backends.notes import Notes
 from nodewarden.backends.remembered import Remembered
-from nodewarden.core.durations import DAY
 from nodewarden.core.hostlists import folded
 from nodewarden.core.records.tasks import OPTED_OUT, opts_out
 from nodewarden.events.fields import tag
 from nodewarden.events.writing import Document, precise_timestamp
-from nodewarden.platforms.retries import LastFailure, link_retry
 from nodewarden.platforms.slurm.cluster import Cluster
 from nodewarden.platforms.slurm.error_texts import ErrorTexts
 from nodewarden.platforms.slurm.failed_launches import FailedLaunches
@@ -23,6 +20,7 @@ from nodewarden.platforms.slurm.hostlist import expand
 from nodewarden.platforms.slurm.instances import Instances
 from nodewarden.platforms.slurm.jobs import Job
 from nodewarden.platforms.slurm.lost_runs import LostRun, LostRuns
+from nodewarden.platforms.slurm.manager_retries import ManagerRetries
 from nodewarden.platforms.slurm.nodes import list_nodes
 from nodewarden.platforms.slurm.srun_errors import Diagnosis
 from nodewarden.platforms.slurm.states import FAILED_STATES, LAUNCH_FAILED, REASONS, RUNNING_STATES
@@ -63,7 +61,6 @@ class TaskReporter:
         self._cluster, self._instances = cluster, instances
         self._workloads = Workloads(cluster.settings.slurm)
         self._runs = Remembered(cluster.store, Run, cluster.pool, "runs", lambda run: run.job)
-        self._lineages = Notes(cluster.store, LastFailure, "slurm", cluster.pool, "lineages")
         self._lost_runs = LostRuns(cluster, self._taken_out)
         self._failed_launches, self._texts = FailedLaunches(cluster), ErrorTexts(cluster)
         self._awaited: dict[tuple[str, int], float] = {}  # since when an ending has waited for its output
@@ -98,7 +95,7 @@ class TaskReporter:
         # These have been reported already, without their error text.
         late = [(job, diagnosis) for job, diagnosis in read if diagnosis.message and job not in awaited]
         if late:
-            self._cluster.deliver([self._event(job, self._run(job, {}), found) for job, found in late])
+            self._cluster.deliver([self._event(job, self._run(job), found) for job, found in late])
         if unlaunched := self._failed_launches.located(now):
             self._report(unlaunched, {}, [], now)
             self._failed_launches.finish(unlaunched)
@@ -114,7 +111,7 @@ class TaskReporter:
         return task in self._failed_launches.held
 
     def _has_failed_step(self, job: Job) -> bool:
-        return bool(job.step_exit_code) and job.step_status != self._run(job, {}).earlier_step_status
+        return bool(job.step_exit_code) and job.step_status != self._run(job).earlier_step_status
 
     def _needs_output(self, job: Job) -> bool:
         """Whether its output can change the verdict: by naming a node, excusing a step or showing an old CPU.
@@ -128,16 +125,12 @@ class TaskReporter:
     def _report(self, changed: list[Job], read: Mapping[str, Diagnosis], lost: list[Run], now: float) -> None:
         cluster, events = self._cluster, []
         runs: list[Run] = []
-        failures: dict[str, LastFailure | None] = {}
+        retries = ManagerRetries(cluster)
         for job in changed:
-            run, diagnosis = self._run(job, failures), read.get(job.task, Diagnosis())
+            run, diagnosis = self._run(job, retries), read.get(job.task, Diagnosis())
             runs.append(replace(run, failed_on=diagnosis.failed_on) if len(diagnosis.failed_on) == 1 else run)
             events.append(self._event(job, run, diagnosis))
-            if run.lineage and run.has_ended:
-                has_failed = job.state != "COMPLETED"
-                failures[run.lineage] = (
-                    LastFailure(run.task, run.attempt, job.ended or now) if has_failed else None
-                )
+            retries.note(job, run.lineage, run.task, run.attempt, now)
         # A job may first be seen after its instance has gone. The engine must not infer a new instance.
         without = {node for job in changed for node in job.nodes if self._has_no_instance(node)}
         events += [cluster.event("node.gone", now, node=node) for node in sorted(without)]
@@ -145,22 +138,16 @@ class TaskReporter:
             cluster.deliver(events)
         if lost or runs:
             with cluster.store.transaction():
-                self._remember(lost, runs, failures, now)
+                self._remember(lost, runs, now)
+                retries.save(now)
 
-    def _remember(
-        self, lost: list[Run], runs: list[Run], failures: dict[str, LastFailure | None], now: float
-    ) -> None:
+    def _remember(self, lost: list[Run], runs: list[Run], now: float) -> None:
         waiting = [job for job in self._cluster.jobs.values() if "[" in job.task] if lost else []
         for run in lost:
             if not run.has_ended:
                 self._lost_runs.add(self._lost(run, waiting, now))
             del self._runs[run.job]
         self._runs.update({run.job: run for run in runs})
-        for lineage, failure in failures.items():
-            if failure:
-                self._lineages.put(lineage, failure, now + DAY)
-            else:
-                self._lineages.remove(lineage)
 
     def _has_changed(self, job: Job) -> bool:
         has_ended = job.state in REASONS
@@ -182,7 +169,7 @@ class TaskReporter:
         node = self._cluster.nodes.get(name)
         return not self._instances.get(name) and not (node and node.has_instance)
 
-    def _run(self, job: Job, failures: dict[str, LastFailure | None]) -> Run:
+    def _run(self, job: Job, retries: ManagerRetries | None = None) -> Run:
         assert job.started
         has_ended = job.state in REASONS
         if (known := self._runs.get(job.task)) and known.is_of(job):
@@ -200,8 +187,7 @@ class TaskReporter:
             return replace(
                 run, task=known.task, attempt=max(1, known.attempt + job.attempt - known.job_attempt)
             )
-        earlier = failures.get(lineage, self._lineages.get(lineage)) if lineage else None
-        if link := link_retry(earlier, job.started):
+        if link := (retries or ManagerRetries(self._cluster)).link(job, lineage):
             return replace(run, task=link.task, attempt=link.earlier_attempts + 1)
         return run
 
