@@ -9,9 +9,9 @@ import random
 import time
 from contextlib import contextmanager, nullcontext
 from statistics import median
-from unittest.mock import patch
 
 from emulators.aws.moto import running_moto
+from emulators.isolation import with_variables
 from emulators.waiting import wait_until
 from tests.platforms.slurm.clouds import through_aws, through_azure
 from tests.platforms.slurm.pool import running_pool
@@ -24,7 +24,7 @@ LONGEST_WINDOW_SECONDS = 20  # for which Lambda may hold back a batch on a quiet
 def on_moto(pool):
     with (
         running_moto() as url,
-        patch.dict(os.environ, AWS_ENDPOINT_URL=url),
+        with_variables({"AWS_ENDPOINT_URL": url}),
         through_aws(pool, window_seconds=LONGEST_WINDOW_SECONDS),
     ):
         yield

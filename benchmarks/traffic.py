@@ -2,17 +2,16 @@
 
 import argparse
 import json
-import os
 import time
 from collections import Counter
 from math import ceil
-from unittest.mock import patch
 
 from benchmarks.arena.cluster import POOL, cloud_event, timestamp
 from benchmarks.loads import as_batches, everyday, google
 from emulators.aws.moto import running_moto
 from emulators.aws.stack import create_stack
 from emulators.azure.stack import azure_stack
+from emulators.isolation import with_variables
 from nodewarden.backends.connect import connect
 from nodewarden.backends.local.memory import MemoryStore
 from nodewarden.backends.records import encode
@@ -90,7 +89,7 @@ def show(name, tasks, writes, reads, more=""):
 
 
 def real_clients(runs):
-    with running_moto() as url, patch.dict(os.environ, AWS_ENDPOINT_URL=url):
+    with running_moto() as url, with_variables({"AWS_ENDPOINT_URL": url}):
         for batch_size in (1, 100):
             text = create_stack()
             with recording() as calls:

@@ -1,20 +1,18 @@
 """Writes the fixtures of this version into a new folder: `python -m tests.compatibility.freeze`."""
 
 import json
-import os
 import sqlite3
 from base64 import b64encode
 from contextlib import closing
 from itertools import count
 from pathlib import Path
-from unittest.mock import patch
 
 from msgspec import inspect, msgpack
 
 from emulators.aws.moto import running_moto
 from emulators.aws.stack import client, create_stack
 from emulators.azure.stack import azure_stack
-from emulators.isolation import isolate
+from emulators.isolation import isolate, with_variables
 from nodewarden.backends.connect import connect
 from nodewarden.backends.local.archive import FolderArchive
 from nodewarden.backends.local.sqlite import SqliteStore
@@ -114,7 +112,7 @@ def main():
         missed={},
     )
     dump(folder / "answers.jsonl", ([asked, report(*asked.split(), "--state", state)] for asked in QUESTIONS))
-    with running_moto() as url, patch.dict(os.environ, AWS_ENDPOINT_URL=url):
+    with running_moto() as url, with_variables({"AWS_ENDPOINT_URL": url}):
         copy(state, text := create_stack())
         dump(
             folder / "dynamodb.jsonl",

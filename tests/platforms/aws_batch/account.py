@@ -6,7 +6,6 @@ Systems Manager. A test changes the account directly. The product reaches it thr
 
 import base64
 import json
-import os
 import re
 import threading
 from collections import Counter
@@ -21,6 +20,7 @@ from urllib.parse import parse_qsl, urlencode
 from uuid import uuid4
 
 from emulators.installing import require_mark
+from emulators.isolation import with_variables
 from tests.platforms.aws_batch.queues import Queues, Refusal
 from tests.scene import EPOCH
 
@@ -329,7 +329,7 @@ def running_account():
         url = f"http://127.0.0.1:{server.server_port}"
         endpoints = {f"AWS_ENDPOINT_URL_{service}": url for service in ("ECS", "EC2", "BATCH", "SSM")}
         try:
-            with patch.dict(os.environ, endpoints):
+            with with_variables(endpoints):
                 yield account
         finally:
             server.shutdown()

@@ -1,6 +1,5 @@
 """A deployment that watches one fake Batch account through the real SDK, in simulated time."""
 
-import os
 import ssl
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ import azure.batch
 import trustme
 
 from emulators.azure import identity
+from emulators.isolation import with_variables
 from emulators.serving import serving
 from nodewarden.backends.azure import credentials
 from nodewarden.backends.local.archive import FolderArchive
@@ -150,7 +150,7 @@ def environment_of(at):
 
     with (
         ExitStack() as exits,
-        patch.dict(os.environ, at.environment),
+        with_variables(at.environment),
         patch.object(azure.batch, "BatchClient", closed_later(azure.batch.BatchClient)),
         patch.object(credentials, "credential", closed_later(credentials.credential)),
     ):

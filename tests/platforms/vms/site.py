@@ -1,7 +1,6 @@
 """The real handlers on a group of plain VMs, with a small queue, in simulated time."""
 
 import json
-import os
 from collections import Counter, deque
 from contextlib import contextmanager
 from itertools import count
@@ -13,6 +12,7 @@ from unittest.mock import patch
 from emulators.groups import auto_scaling, scale_sets
 from emulators.groups.fleet import Refusal
 from emulators.groups.guest import COMMANDS
+from emulators.isolation import with_variables
 from emulators.serving import serving
 from nodewarden.backends.local.memory import MemoryStore
 from nodewarden.core.records.attempts import Attempt
@@ -41,7 +41,7 @@ def running_fleet(kind):
             fleet = auto_scaling.AutoScaling(Path(folder), lambda: time.now)
             with serving(fleet.respond) as url:
                 endpoints = {f"AWS_ENDPOINT_URL_{service}": url for service in auto_scaling.SERVICES}
-                with patch.dict(os.environ, endpoints):
+                with with_variables(endpoints):
                     fleet.kind, fleet.time = kind, time
                     yield fleet
         else:
