@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from benchmarks import nextflow_workflow
 from benchmarks.ablation.patching import places
 from benchmarks.ablation.rules import RULES
 from benchmarks.ablation.runs import scores
@@ -81,3 +82,11 @@ def test_the_speed_beside_another_checkout():
 
 def test_the_million_jobs():
     assert "500 jobs:" in printed("python -m benchmarks.million", "500")
+
+
+@pytest.mark.component
+def test_the_stand_in_for_nextflow_retries_as_often_as_the_guide_says(capsys, monkeypatch):
+    monkeypatch.setattr(nextflow_workflow, "POLL_SECONDS", 0.2)
+    monkeypatch.setattr(nextflow_workflow, "NODES", 1)
+    assert not nextflow_workflow.trial(nextflow_workflow.Case(tasks=1, broken="n1", mode=None))
+    assert "4 attempts on the broken node" in capsys.readouterr().out
