@@ -46,6 +46,7 @@ CASES = {
     "one-tag": Case(tasks=40, check=SILENT, tag="sample_1"),
     "bad-input": Case(tasks=4, broken="", tag="sample_1", bad_input=2, seconds=60),
     "time-limit": Case(tasks=40, broken="", cpus=4, large=4),
+    "few-samples": Case(tasks=4, check=SILENT, seconds=60),
     "one-sample": Case(tasks=1, broken="n1"),
 }
 

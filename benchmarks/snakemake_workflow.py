@@ -28,6 +28,7 @@ CASES = {
     "guide": (True, "quarantine", 12, "n3"),
     "no-retries": (False, "quarantine", 12, "n3"),
     "no-agent": (True, None, 12, "n3"),
+    "few-samples": (True, "quarantine", 4, "n1"),
     "one-sample": (True, "quarantine", 1, "n1"),
     "one-sample-excluded": (True, "quarantine", 1, "n1", "--slurm-exclude-failed-nodes=n1"),
 }

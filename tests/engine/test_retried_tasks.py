@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodewarden.core.judge.retries import RESCHEDULED
+from nodewarden.core.judge.retries import MANAGED, RESCHEDULED
 from nodewarden.core.records.actions import Drain
 from tests.scene import EPOCH, HOUR, MINUTE, Scene, burn, event, names, ready, run, siblings
 
@@ -19,8 +19,9 @@ def failed_twice(others=NODES[1:], **facts):
     return Scene().play(ready(NODES), siblings(others), *failures)
 
 
-def test_the_node_is_held_until_the_retry_runs_elsewhere_and_is_neither_blamed_nor_cleared():
-    scene = failed_twice().wait(2 * MINUTE)
+@pytest.mark.parametrize("reason", [RESCHEDULED, MANAGED])
+def test_the_node_is_held_until_the_retry_runs_elsewhere_and_is_neither_blamed_nor_cleared(reason):
+    scene = failed_twice(reason=reason).wait(2 * MINUTE)
     assert scene.state("n0") == "held"
     assert "failed there 2 times in a row" in scene.told(Drain)[0].reason
     scene.play(attempt(3, "n1", scene.now + 1, None)).wait(40)

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from emulators.waiting import wait_until
+from nodewarden.core.judge.retries import MANAGED
 from nodewarden.platforms.protocols import ActionRefused
 from nodewarden.platforms.slurm import driver
 from nodewarden.platforms.slurm.jobs import list_jobs
@@ -174,6 +175,13 @@ def test_a_workflow_managers_retry_is_the_same_task_and_is_not_ours_to_rerun(ben
     assert bench.end_of(first)["rerunnable"] is False
     bench.slurm.submit("true", "--job-name=nf-ALIGN_(sample_7)")
     assert bench.end_of(first, attempt=2)["workload"] == "root/nf-ALIGN"
+
+
+def test_a_hold_can_move_a_workflow_managers_retry_unless_the_job_requires_its_node(bench):
+    free = bench.slurm.submit("exit 1", "--job-name=nf-TRIM_(1)", "--no-requeue")
+    pinned = bench.slurm.submit("exit 1", "--job-name=nf-TRIM_(2)", "--no-requeue", "--nodelist=n2")
+    assert bench.end_of(free)["no_rerun_reason"] == MANAGED
+    assert "requires the node" in bench.end_of(pinned)["no_rerun_reason"]
 
 
 def test_jobs_that_were_waiting_under_a_failed_jobs_name_are_no_retries_and_only_one_later_job_is(bench):

@@ -1,4 +1,4 @@
-"""One task that is retried on the same node again and again, because no other node has room.
+"""One task that is retried on the same node again and again: the only one with room, or the first in line.
 
 Its input may be bad, so it counts once. But it has few retries, and only a run elsewhere can tell.
 """
@@ -13,9 +13,10 @@ from nodewarden.core.judge.constants import HELD_RETRIES
 from nodewarden.core.judge.strikes import Strike
 from nodewarden.core.records.attempts import Attempt
 
-# A platform gives this as its reason for no rerun, if a hold would send the next retry to another node.
-# It is stored with the task and compared, so do not reword it.
+# A platform gives one of these as its reason for no rerun, if a hold would send the next retry elsewhere.
+# They are stored with the task and compared, so do not reword them.
 RESCHEDULED = "retries are left to its controller, which may use any node"
+MANAGED = "its workflow manager handles its failures"
 
 
 class Retries(Struct, frozen=True):
@@ -29,7 +30,7 @@ def retries_of(case: Case, attempts: Sequence[Attempt], strikes: Sequence[Strike
     name = attempts[-1].task
     failures = [*takewhile(lambda a: a.task == name and a.outcome == "failed", reversed(attempts))]
     task, strike = case.tasks.get(name), next((s for s in strikes if s.attempt.task == name), None)
-    if not (len(failures) > 1 and task and task.refusal == RESCHEDULED and strike):
+    if not (len(failures) > 1 and task and task.refusal in (RESCHEDULED, MANAGED) and strike):
         return None
     if strike.common or not strike.siblings.ran_well:
         return None

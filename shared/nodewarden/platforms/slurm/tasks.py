@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from nodewarden.backends.remembered import Remembered
 from nodewarden.core.hostlists import folded
+from nodewarden.core.judge.retries import MANAGED
 from nodewarden.core.records.tasks import OPTED_OUT, opts_out
 from nodewarden.events.fields import tag
 from nodewarden.events.writing import Document, precise_timestamp
@@ -30,6 +31,7 @@ from nodewarden.platforms.slurm.workloads import Lineage, Workloads
 SCRIPT_SUCCEEDED = "its script exited with 0, so Slurm counts it as completed"
 NO_OUTPUT_FILE = "Slurm could not open its output file on the node"
 
+_PINNED = "it requires the node that it failed on"
 _OUTPUT_WAIT_SECONDS = 5.0
 
 
@@ -202,14 +204,14 @@ class TaskReporter:
         """Empty if the job is of a kind that may be rerun."""
         if opts_out(job.comment):
             return OPTED_OUT
+        is_pinned = bool(job.required_hostlist) and set(job.nodes) <= set(job.required_nodes)
         if self._lineage(job).managed:
-            return "its workflow manager handles its failures"
+            return _PINNED if is_pinned else MANAGED
         if refusal := submitter_refusal(job):
             return refusal
         if not job.may_requeue or job.is_heterogeneous:
             return "it is interactive or heterogeneous, or Slurm may not requeue it (--no-requeue)"
-        is_pinned = bool(job.required_hostlist) and set(job.nodes) <= set(job.required_nodes)
-        return "it requires the node that it failed on" if is_pinned else ""
+        return _PINNED if is_pinned else ""
 
     def _event(self, job: Job, run: Run, diagnosis: Diagnosis) -> Document:
         reason = REASONS.get(job.state)
