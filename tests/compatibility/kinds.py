@@ -15,7 +15,7 @@ _OTHERS = {
     "slurm": """platforms.slurm.reruns:Rerun
         platforms.slurm.dependents:Waiter
         platforms.slurm.holds:Hold platforms.slurm.arrays:Array platforms.slurm.arrays:Watch
-        platforms.slurm.probes:ProbedJob platforms.slurm.tasks:Run platforms.retries:LastFailure
+        platforms.slurm.probes:ProbedJob platforms.slurm.tasks:Run
         platforms.slurm.submissions:Submission platforms.slurm.lost_runs:LostRun
         platforms.slurm.failed_launches:FailedLaunch platforms.slurm.outputs:Filed""",
     "engine": "core.records.cancellations:Cancellations",
@@ -37,6 +37,7 @@ _RENAMED = {
     "notices Told": "notify.notifier:_Announced",
     "notices Teller": "notify.notifier:_SenderState",
     "deployment Run": "runtime.serverless.liveness:LastRun",
+    "slurm LastFailure": "platforms.slurm.manager_retries:Unretried",
     "slurm Machine": "platforms.slurm.instances:Instance",
     "slurm Specimen": "platforms.slurm.kept_nodes:KeptNode",
     "ecs Collection": "platforms.aws_batch.evidence:_EvidenceRequest",

@@ -35,18 +35,27 @@ def test_a_timeout_does_not_count_where_the_limit_is_tight():
     assert (scene.decisions(), scene.scheduler.probes) == ([], [])
 
 
-@pytest.mark.parametrize(("retries_take", "state"), [(400, "quarantined"), (1500, "serving")])
-def test_timeouts_stop_counting_once_the_same_tasks_have_needed_longer_elsewhere(retries_take, state):
+@pytest.mark.parametrize(
+    ("retry", "state"),
+    [
+        ({"seconds": 400}, "quarantined"),
+        ({"seconds": 1050, "fails": True, "reason": "timeout"}, "quarantined"),
+        ({"seconds": 1050}, "serving"),
+        ({"seconds": 2000, "fails": True, "reason": "timeout"}, "serving"),
+        ({"seconds": None}, "serving"),
+    ],
+)
+def test_timeouts_stop_counting_once_the_same_tasks_have_needed_longer_elsewhere(retry, state):
     scene = timeouts(400, mode="quarantine")
     assert scene.state("n0") == "quarantined"
-    facts = {"attempt": 2, "resources": "more"}
+    facts = {"attempt": 2, "resources": "more", **retry}
     scene.play(
         *(
-            run(owner, node, scene.now, retries_take, owner=owner, workload=owner, **facts)
+            run(owner, node, scene.now, owner=owner, workload=owner, **facts)
             for owner, node in zip("abc", NODES[1:], strict=False)
         )
     )
-    assert scene.wait(5 * MINUTE).state("n0") == state
+    assert scene.wait(40 * MINUTE).state("n0") == state
 
 
 def test_an_observed_node_that_hung_its_tasks_is_judged_on_the_short_ones_that_it_runs_once_repaired():

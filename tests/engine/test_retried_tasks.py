@@ -54,6 +54,12 @@ def test_no_hold_if_it_would_not_move_the_retry_or_nothing_shows_that_the_worklo
     assert failed_twice(**facts).wait(5 * MINUTE).decisions() == []
 
 
+def test_no_member_of_a_wide_task_is_held_for_its_retry():
+    members = NODES[:3]
+    failures = attempt(1, members, 10, reason=MANAGED), attempt(2, members, 21, reason=MANAGED)
+    assert Scene().play(ready(NODES), siblings(NODES[3:]), *failures).wait(5 * MINUTE).decisions() == []
+
+
 def test_any_suspect_takes_the_holds_place_in_the_budget():
     scene = failed_twice().play(burn("n1", 30, count=4, owner="other", workload="render"))
     assert scene.scheduler.drained == {"n1"}

@@ -100,16 +100,18 @@ def test_a_workflow_managers_retry_under_a_new_id_is_the_same_task(name, sibling
     assert not any(event.rerunnable for event in read.events)
 
 
-def test_a_job_is_no_retry_while_another_of_its_name_is_running():
+@pytest.mark.parametrize(("end", "state"), [(50, "COMPLETED"), ("Unknown", "RUNNING")])
+def test_a_job_is_no_retry_while_another_of_its_name_is_running(end, state):
     name = "nf-CALL_(sample_1)"
     burned = [row(job, job, job + 1, nodes="n2", name=name) for job in (2, 3, 4)]
-    read = Read(table(row(1, 0, 50, "COMPLETED", name=name), *burned))
-    assert [attempt.key for attempt in read.ended] == [("2", 1), ("3", 1), ("4", 1), ("1", 1)]
+    read = Read(table(row(1, 0, end, state, name=name), *burned))
+    assert [attempt.key for attempt in read.ended[:3]] == [("2", 1), ("3", 1), ("4", 1)]
 
 
 def test_nextflows_exit_code_for_the_time_limit_is_a_timeout():
-    read = Read(table(row(1, name="nf-CALL_(1)", exit_code="140:0"), row(2, 0, 6, exit_code="140:0")))
-    assert [(attempt.timed_out, attempt.exit_code) for attempt in read.ended] == [(True, None), (False, 140)]
+    jobs = (1, "nf-CALL_(1)"), (90, "nf-CALL_(2)"), (91, "run.sh")
+    read = Read(table(*(row(end, 0, end, name=name, exit_code="140:0") for end, name in jobs)))
+    assert [(a.timed_out, a.exit_code) for a in read.ended] == [(False, 140), (True, None), (False, 140)]
 
 
 @pytest.mark.parametrize("name", ["nodewarden-evidence", "nodewarde+"])

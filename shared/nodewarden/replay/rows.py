@@ -6,7 +6,7 @@ from operator import itemgetter
 from sys import intern
 from typing import TypeVar
 
-from nodewarden.core.records.attempts import Attempt, Reason
+from nodewarden.core.records.attempts import EXCUSES, Attempt, Reason
 from nodewarden.events import error_text
 from nodewarden.events.fields import checked_name, instance_id, tag
 from nodewarden.platforms.slurm.jobs import OUR_PREFIX
@@ -69,15 +69,15 @@ class RowReader:
         if row.get("jobname", "").startswith(_OUR_NAMES):  # they succeed on a broken node too
             raise NotARun("of nodewarden's own jobs")
         outcome, stated, points_at_node, reason = _field("State", row, fate_of)
-        code = exit_code(row.get("exitcode", ""))
-        if outcome == "failed" and not reason and is_disguised_timeout(row.get("jobname", ""), code):
-            outcome, stated, points_at_node, reason = fate_of("TIMEOUT")
         if outcome is None:
             raise NotARun("never ran")
         started = self._start(row)
         ended = None if outcome == "running" else self._end(row, started, reason)
         if ended is not None and ended < started:
             raise BadRow("End is before Start; if the clocks changed, run sacct with TZ=UTC")
+        code, name = exit_code(row.get("exitcode", "")), row.get("jobname", "")
+        if outcome == "failed" and not reason and is_disguised_timeout(name, code, (ended or 0.0) - started):
+            outcome, stated, reason = "excused", EXCUSES["timeout"], "timeout"
         nodes, width = self._nodes(row)
         job = _field("task", row, _plain_id) if "task" in row else _field("JobID", row, _slurm_id)
         if "task" in row and row.get("jobid"):  # tasks are numbered within their job

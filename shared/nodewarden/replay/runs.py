@@ -106,14 +106,16 @@ def _numbered(runs: Iterable[JobRun]) -> Iterator[JobRun]:
         elif link := Link(*requeued.key) if requeued else link_retry(_as_failure(retried), attempt.at):
             attempt = replace(attempt, task=link.task, number=max(attempt.number, link.earlier_attempts + 1))
         latest[run.attempt.task] = attempt
-        # Many tasks can share a name. Keeping the last to end makes no run a retry while one of them runs.
+        # Keep the run that ends last, so that no job counts as a retry while another of its name is running.
         if run.lineage and not _outlasts(latest.get(run.lineage), attempt):
             latest[run.lineage] = attempt
         yield run if attempt is run.attempt else replace(run, attempt=attempt)
 
 
 def _outlasts(earlier: Attempt | None, attempt: Attempt) -> bool:
-    return earlier is not None and (earlier.ended or 0.0) > (attempt.ended or inf)
+    if earlier is None or earlier.key == attempt.key:
+        return False
+    return (earlier.ended or inf) > (attempt.ended or inf)
 
 
 def _is_repeat(earlier: Attempt, attempt: Attempt) -> bool:

@@ -54,6 +54,21 @@ def test_an_exit_code_or_a_signal_is_given_as_a_shell_gives_it(jobs):
     assert [jobs[task].exit_code for task in "123"] == [0, 3, 137]
 
 
+@pytest.mark.parametrize(
+    ("name", "seconds", "state"),
+    [("nf-SORT_(1)", 90, "TIMEOUT"), ("nf-SORT_(1)", 1, "FAILED"), ("sort", 90, "FAILED")],
+)
+def test_nextflows_exit_on_the_warning_of_its_time_limit_is_a_timeout(name, seconds, state):
+    def edit(text):
+        header, _, rows = text.partition("\n")
+        row = dict(zip(header.split(","), rows.split(SEPARATOR), strict=False))
+        end = str(int(row["StartTime"]) + seconds)
+        row |= {"State": "FAILED", "exit_code": str(140 << 8), "Name": name, "EndTime": end}
+        return f"{header}\n{SEPARATOR.join(row.values())}{SEPARATOR}"
+
+    assert [job.state for job in list_jobs(Recorded("squeue.txt", edit))] == [state]
+
+
 def test_a_time_that_has_not_come_is_none(jobs):
     assert 0 < jobs["1"].submitted <= jobs["1"].started <= jobs["1"].ended
     assert (jobs["6"].ended, jobs["7"].eligible, jobs["7"].started) == (None, None, None)

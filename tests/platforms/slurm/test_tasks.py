@@ -202,9 +202,23 @@ def test_jobs_that_were_waiting_under_a_failed_jobs_name_are_no_retries_and_only
     bench.wait_for("task.succeeded", task=submit("true"), attempt=1)
 
 
-def test_nextflows_exit_on_the_warning_of_the_time_limit_is_a_timeout(bench):
-    task, other = bench.slurm.submit("exit 140", "--job-name=nf-SORT_(1)"), bench.slurm.submit("exit 140")
-    assert (bench.end_of(task)["reason"], bench.end_of(other)["reason"]) == ("timeout", "error")
+def test_each_failure_under_one_name_gets_one_retry_also_after_a_restart(bench):
+    def run_together(script):
+        second = int(time.time())
+        wait_until(lambda: time.time() >= second + 1, "the next second")
+        jobs = [bench.slurm.submit(script, "--job-name=nf-MERGE_(sample_7)", "--hold") for _ in range(3)]
+        second = int(time.time())
+        wait_until(lambda: time.time() >= second + 1, "the next second")
+        for job in jobs:  # one after another, and unseen by the agent
+            bench.slurm.run("scontrol", "release", job)
+            wait_until(lambda job=job: bench.slurm.jobs("State")[job] in ("FAILED", "COMPLETED"), "its end")
+        bench.restart()
+        return jobs
+
+    first = run_together("exit 1")
+    assert [bench.end_of(job)["exit_code"] for job in first] == [1, 1, 1]
+    retries = run_together("true")
+    assert [bench.end_of(job, attempt=2)["nodewarden_job"] for job in first] == retries
 
 
 def test_a_name_is_only_ever_text(bench):

@@ -32,7 +32,8 @@ def retries_of(case: Case, attempts: Sequence[Attempt], strikes: Sequence[Strike
     task, strike = case.tasks.get(name), next((s for s in strikes if s.attempt.task == name), None)
     if not (len(failures) > 1 and task and task.refusal in (RESCHEDULED, MANAGED) and strike):
         return None
-    if strike.common or not strike.siblings.ran_well:
+    # A wide task would have one member after another held, with nothing to say which is at fault.
+    if strike.common or not strike.siblings.ran_well or strike.attempt.width > 1:
         return None
     # Any failure elsewhere ends the test. Otherwise a broken task would have one node after another held.
     has_moved = any(

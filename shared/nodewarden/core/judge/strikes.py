@@ -17,6 +17,7 @@ from nodewarden.core.judge.constants import (
     STORM_NODES,
     TRUST_FAILING,
     TRUST_WORKING,
+    WELL_INSIDE,
     WIDESPREAD_FAILURES,
 )
 from nodewarden.core.judge.controls import (
@@ -26,6 +27,7 @@ from nodewarden.core.judge.controls import (
     failed_alike,
     horizon,
     ran_past,
+    seconds_run,
     tally,
     trust,
     was_limit_enough,
@@ -140,9 +142,16 @@ class _Weigher:
         )
 
     def _needed_longer(self, timeout: Attempt) -> bool:
-        """Whether the same task succeeded on another node, but only with more time than it had here."""
+        """Whether the same task has needed more time on another node than it had here.
+
+        One that has not succeeded must be well past that time, because schedulers enforce a limit late.
+        """
         reruns = (run.attempt for run in self.reruns if run.attempt.task == timeout.task)
-        return any(a.outcome == "succeeded" and (a.seconds or 0.0) > (timeout.seconds or inf) for a in reruns)
+        return any(
+            seconds_run(rerun, self.case.heard_until) * (1.0 if rerun.outcome == "succeeded" else WELL_INSIDE)
+            > (timeout.seconds or inf)
+            for rerun in reruns
+        )
 
     def _on_like_hardware(self, controls: list[Control], failure: Attempt) -> list[Control]:
         """A task that runs well on other hardware may still be unable to run on this."""

@@ -248,7 +248,9 @@ def without_requeue_note(comment: str) -> str:
 def _job(values: list[str]) -> Job:
     row = {field: "" if value in _NOTHING else value for field, value in zip(_FIELDS, values, strict=True)}
     state, wait_status = row["State"], _wait_status(row["exit_code"])
-    if state == "FAILED" and is_disguised_timeout(row["Name"], _shell_code(wait_status)):
+    started, ended = seconds(row["StartTime"]), seconds(row["EndTime"])
+    ran_for = ended - started if started and ended else 0.0
+    if state == "FAILED" and is_disguised_timeout(row["Name"], _shell_code(wait_status), ran_for):
         state = "TIMEOUT"
     return Job(
         task=row["JobArrayID"].strip(),
@@ -261,8 +263,8 @@ def _job(values: list[str]) -> Job:
         wait_status=wait_status,
         submitted=seconds(row["SubmitTime"]),
         eligible=seconds(row["EligibleTime"]),
-        started=seconds(row["StartTime"]),
-        ended=seconds(row["EndTime"]),
+        started=started,
+        ended=ended,
         hostlist=row["NodeList"],
         required_hostlist=row["ReqNodes"],
         batch_host=row["BatchHost"] if row["BatchFlag"] != "0" else "",

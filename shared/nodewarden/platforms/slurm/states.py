@@ -10,6 +10,7 @@ NODE_FAILED = "the scheduler ended it because a node failed"
 LAUNCH_FAILED = "the scheduler could not launch it"
 
 _ENDED_BY_SIGUSR2 = 140  # on the node's Linux, whatever system reads the history
+_EARLIEST_WARNING_SECONDS = 30  # with a limit of two minutes or more, it comes later
 
 
 class JobState(NamedTuple):
@@ -70,9 +71,11 @@ ENDING_FLAGS = tuple(
 )
 
 
-def is_disguised_timeout(job_name: str, exit_code: int | None) -> bool:
+def is_disguised_timeout(job_name: str, exit_code: int | None, seconds: float) -> bool:
     """Nextflow has Slurm send SIGUSR2 just before the time limit, and exits on it. Slurm then says FAILED."""
-    return exit_code == _ENDED_BY_SIGUSR2 and job_name.startswith("nf-")
+    return (
+        exit_code == _ENDED_BY_SIGUSR2 and job_name.startswith("nf-") and seconds >= _EARLIEST_WARNING_SECONDS
+    )
 
 
 def shell_exit_code(code: int, signal: int) -> int:

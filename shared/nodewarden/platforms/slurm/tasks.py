@@ -202,11 +202,11 @@ class TaskReporter:
 
     def no_rerun_reason(self, job: Job) -> str:
         """Empty if the job is of a kind that may be rerun."""
-        if opts_out(job.comment):
-            return OPTED_OUT
         is_pinned = bool(job.required_hostlist) and set(job.nodes) <= set(job.required_nodes)
         if self._lineage(job).managed:
             return _PINNED if is_pinned else MANAGED
+        if opts_out(job.comment):
+            return OPTED_OUT
         if refusal := submitter_refusal(job):
             return refusal
         if not job.may_requeue or job.is_heterogeneous:
