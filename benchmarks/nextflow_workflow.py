@@ -7,7 +7,6 @@ Nextflow itself is not run. The stand-in submits, watches and retries jobs as Ne
 Exit status 1 means that the case `guide` did not finish.
 """
 
-import argparse
 import re
 import sys
 import time
@@ -15,8 +14,8 @@ from collections import Counter
 from contextlib import nullcontext
 from typing import NamedTuple
 
+from benchmarks.workflow_runs import chosen_cases, run_cases, show
 from tests import manual
-from tests.in_process import report
 from tests.platforms.slurm.pool import MODULE, running_pool
 
 NODES = 5
@@ -125,32 +124,15 @@ def trial(case):
     ):
         pipeline, began = Pipeline(pool, case), time.monotonic()
         has_finished = pipeline.run()
-        history = report("history", "--state", pool.state)["history"] if case.mode else []
-        print(
-            f"{'finished' if has_finished else 'failed'} after {time.monotonic() - began:.0f} s;"
-            f" {pipeline.done} of {case.tasks + 1} tasks;"
-            f" {pool.runs_on(case.broken)} attempts on the broken node;"
-            f" decisions: {sorted({(each['subject'], each['what']) for each in history})};"
-            f" requeued by nodewarden: {pool.log().count('requeued job')}",
-            flush=True,
-        )
+        attempts = pool.runs_on(case.broken)
+        counts = f"{pipeline.done} of {case.tasks + 1} tasks; {attempts} attempts on the broken node"
+        show(pool, case.mode, has_finished, time.monotonic() - began, counts)
         return has_finished
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.nextflow_workflow", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; by default all")
-    parser.add_argument("--trials", type=int, default=1)
-    options = parser.parse_args()
-    if unknown := set(options.cases) - set(CASES):
-        parser.error(f"there is no case {unknown.pop()}")
-    status = 0
-    for name in options.cases or CASES:
-        for _ in range(options.trials):
-            print(f"{name}: ", end="", flush=True)
-            if not trial(CASES[name]) and name == "guide":
-                status = 1
-    return status
+    names = chosen_cases("python -m benchmarks.nextflow_workflow", __doc__, CASES)
+    return run_cases(names, lambda name: trial(CASES[name]))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ It installs Snakemake and its Slurm executor from PyPI. The settings are those o
 Exit status 1 means that the case `guide` did not finish.
 """
 
-import argparse
 import os
 import shutil
 import subprocess
@@ -14,9 +13,9 @@ import sys
 import time
 from contextlib import nullcontext
 
+from benchmarks.workflow_runs import chosen_cases, run_cases, show
 from emulators.installing import ROOT
 from tests import manual
-from tests.in_process import report
 from tests.peers.slurm import SLURM_PATH
 from tests.platforms.slurm.pool import MODULE, running_pool
 
@@ -91,33 +90,17 @@ def trial(programs, has_retries, mode, samples, broken, *flags):
         )
         assert (folder / "runs").exists(), done.stderr
         nodes = [line.split()[1] for line in (folder / "runs").read_text().splitlines()]
-        history = report("history", "--state", pool.state)["history"] if mode else []
         has_finished = done.returncode == 0 and (folder / "total.txt").exists()
-        print(
-            f"{'finished' if has_finished else 'failed'} after {time.monotonic() - began:.0f} s;"
-            f" {len(list(folder.glob('aligned/*')))} of {samples} samples;"
-            f" {nodes.count(broken)} attempts on {broken};"
-            f" decisions: {sorted({(each['subject'], each['what']) for each in history})};"
-            f" requeued by nodewarden: {pool.log().count('requeued job')}",
-            flush=True,
-        )
+        aligned = len(list(folder.glob("aligned/*")))
+        counts = f"{aligned} of {samples} samples; {nodes.count(broken)} attempts on {broken}"
+        show(pool, mode, has_finished, time.monotonic() - began, counts)
         return has_finished
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.snakemake_workflow", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; by default all")
-    parser.add_argument("--trials", type=int, default=1)
-    options = parser.parse_args()
-    if unknown := set(options.cases) - set(CASES):
-        parser.error(f"there is no case {unknown.pop()}")
-    programs, status = installed(), 0
-    for name in options.cases or CASES:
-        for _ in range(options.trials):
-            print(f"{name}: ", end="", flush=True)
-            if not trial(programs, *CASES[name]) and name == "guide":
-                status = 1
-    return status
+    names = chosen_cases("python -m benchmarks.snakemake_workflow", __doc__, CASES)
+    programs = installed()
+    return run_cases(names, lambda name: trial(programs, *CASES[name]))
 
 
 if __name__ == "__main__":

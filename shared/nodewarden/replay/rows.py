@@ -66,7 +66,8 @@ class RowReader:
             raise BadRow("State is empty")
         if row["nodelist"].lower() in _NOTHING or ("start" in row and row["start"].lower() in _NOTHING):
             raise NotARun("never ran")
-        if row.get("jobname", "").startswith(_OUR_NAMES):  # they succeed on a broken node too
+        name = row.get("jobname", "")
+        if name.startswith(_OUR_NAMES):  # they succeed on a broken node too
             raise NotARun("of nodewarden's own jobs")
         outcome, stated, points_at_node, reason = _field("State", row, fate_of)
         if outcome is None:
@@ -75,7 +76,7 @@ class RowReader:
         ended = None if outcome == "running" else self._end(row, started, reason)
         if ended is not None and ended < started:
             raise BadRow("End is before Start; if the clocks changed, run sacct with TZ=UTC")
-        code, name = exit_code(row.get("exitcode", "")), row.get("jobname", "")
+        code = exit_code(row.get("exitcode", ""))
         if outcome == "failed" and not reason and is_disguised_timeout(name, code, (ended or 0.0) - started):
             outcome, stated, reason = "excused", EXCUSES["timeout"], "timeout"
         nodes, width = self._nodes(row)

@@ -29,14 +29,21 @@ SlurmctldParameters=power_save_interval=1,power_save_min_interval=1
 """
 
 
+def wait_for_next_second():
+    """Slurm keeps whole seconds, so it cannot put two things of the same second in order."""
+    second = int(time.time())
+    wait_until(lambda: time.time() >= second + 1, "the next second")
+
+
 def boot(slurm, node):
     """A new instance takes the name, in a later second than the one before it."""
 
     def started():
         return slurm.run("scontrol", "show", "node", node).partition("SlurmdStartTime=")[2].split()[0]
 
-    before, second = started(), int(time.time())
-    wait_until(lambda: before == "None" or time.time() >= second + 1, "the next second")
+    before = started()
+    if before != "None":
+        wait_for_next_second()
     slurm.stop_node(node)
     slurm.start_node(node, "-b")
     wait_until(lambda: started() not in (before, "None"), f"{node} to register")

@@ -1,7 +1,6 @@
 """What is reported of jobs, and what is read of their output."""
 
 import os
-import time
 
 import pytest
 from msgspec.structs import replace
@@ -16,6 +15,7 @@ from nodewarden.platforms.slurm.states import LAUNCH_FAILED
 from nodewarden.platforms.slurm.tasks import NO_OUTPUT_FILE
 from tests.peers.slurm import unable_to_launch
 from tests.platforms.slurm.bench import bench as open_bench
+from tests.platforms.slurm.bench import wait_for_next_second
 
 pytestmark = pytest.mark.xdist_group("slurm-platform")
 
@@ -192,11 +192,10 @@ def test_jobs_that_were_waiting_under_a_failed_jobs_name_are_no_retries_and_only
     submit("sleep 600", "--nodelist=n1")
     sibling, failed = submit("true", "--hold"), submit("exit 1")
     bench.end_of(failed)
-    second = int(time.time())
     bench.slurm.run("scontrol", "release", sibling)
     bench.wait_for("task.succeeded", task=sibling, attempt=1)
 
-    wait_until(lambda: time.time() >= second + 1, "the next second")
+    wait_for_next_second()
     retry = submit("sleep 600")
     assert bench.wait_for("task.started", task=failed, attempt=2)["nodewarden_job"] == retry
     bench.wait_for("task.succeeded", task=submit("true"), attempt=1)
@@ -204,11 +203,9 @@ def test_jobs_that_were_waiting_under_a_failed_jobs_name_are_no_retries_and_only
 
 def test_each_failure_under_one_name_gets_one_retry_also_after_a_restart(bench):
     def run_together(script):
-        second = int(time.time())
-        wait_until(lambda: time.time() >= second + 1, "the next second")
+        wait_for_next_second()
         jobs = [bench.slurm.submit(script, "--job-name=nf-MERGE_(sample_7)", "--hold") for _ in range(3)]
-        second = int(time.time())
-        wait_until(lambda: time.time() >= second + 1, "the next second")
+        wait_for_next_second()
         for job in jobs:  # one after another, and unseen by the agent
             bench.slurm.run("scontrol", "release", job)
             wait_until(lambda job=job: bench.slurm.jobs("State")[job] in ("FAILED", "COMPLETED"), "its end")

@@ -9,6 +9,7 @@ from nodewarden.platforms.protocols import ActionFailed, ActionRefused
 from nodewarden.platforms.slurm.commands import SlurmError
 from tests.in_process import report
 from tests.platforms.slurm.bench import bench as open_bench
+from tests.platforms.slurm.bench import wait_for_next_second
 from tests.platforms.slurm.pool import running_pool
 
 pytestmark = pytest.mark.xdist_group("slurm-platform")
@@ -171,8 +172,7 @@ def test_other_arguments_prevent_no_rerun_where_slurm_shows_them(bench):
 def test_jobs_that_differ_only_in_their_environment_do_not_prevent_a_rerun(bench):
     path = script_file(bench, "series.sh")
     jobs = [sbatch(bench, "--hold", f"--export=SAMPLE={number}", path) for number in range(2)]
-    second = int(time.time())
-    wait_until(lambda: time.time() >= second + 1, "the next second")
+    wait_for_next_second()
     bench.slurm.run("scontrol", "release", ",".join(jobs))
     for job in jobs:
         bench.end_of(job)

@@ -49,7 +49,7 @@ class ManagerRetries:
         """Call when the job's start or end is reported, as that attempt of that task."""
         before = self._failures(lineage)
         # A retry is not linked if it starts while an epilog hides the failure.
-        missed = self.link(job, lineage) if attempt == 1 and job.state in REASONS else None
+        missed = self.link(job, lineage) if before and attempt == 1 and job.state in REASONS else None
         retried = {task, missed.task} if missed else {task}
         after = [each for each in before if each.task not in retried and each.ended > now - DAY]
         if lineage and job.state in UNSUCCESSFUL_STATES:
